@@ -14,7 +14,7 @@ import pandas as pd
 from common import DATA, quiet, tool
 
 import boms
-from boms._elements.columns import with_columns
+from boms._elements.points.columns import with_columns
 
 SETS = ("pancreas_acinar", "pancreas_tumour", "pancreas_stroma", "merscope_brain")
 # The paper's changes: h_s from 17.5 to 30 and to 10, and h_r to 0.9 and to 0.08.

@@ -16,7 +16,7 @@ import pandas as pd
 from common import DATA, peak_gigabytes, quiet, tool
 
 import boms
-from boms._elements.columns import with_columns
+from boms._elements.points.columns import with_columns
 from boms.tl._cell_types import cells_per_type, joint_umap
 
 PUBLISHED = "published"

@@ -10,7 +10,7 @@ from spatialdata import SpatialData
 from spatialdata.models import PointsModel
 
 import boms
-from boms._method.names import is_control
+from boms._vendors import is_control
 
 
 @cache

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from boms._engine.blocks import Rows
 from boms._engine.parameters import Options
 from boms._engine.run import Segmentation, run
-from boms._method.boxes import Box
 from boms._method.counts import count_matrix
-from boms._method.expression import N_COMPONENTS, neighbourhood_components
-from boms._method.flows import flows_from_array
-from boms._method.frame import Frame
-from boms._method.meanshift import link_modes
-from boms._method.nuclei import Flows
-from boms._method.outlines import lies_densely
+from boms._method.geometry.boxes import Box
+from boms._method.geometry.frame import Frame
+from boms._method.geometry.outlines import lies_densely
+from boms._method.meanshift.expression import N_COMPONENTS, neighbourhood_components
+from boms._method.meanshift.modes import link_modes
+from boms._method.nuclei.evidence import Flows
+from boms._method.nuclei.flows import flows_from_array
 
 _ARGUMENTS = {"spatial_bandwidth": "h_s", "range_bandwidth": "h_r", "n_neighbors": "K", "n_iter": "epochs"}
 

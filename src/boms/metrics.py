@@ -17,7 +17,7 @@ from scipy import sparse
 
 from boms._log import logger
 from boms._method import agreement
-from boms._method.names import as_text, encode, encode_ids
+from boms._vendors import as_text, encode, encode_ids
 
 if TYPE_CHECKING:
     from anndata import AnnData

@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from spatialdata import read_zarr
 
 import boms
-from boms._method.simulation import MARKERS
+from boms.datasets._simulation import MARKERS
 from boms.tl._cell_types import cells_per_type, joint_umap
 
 

@@ -10,8 +10,8 @@ import spatialdata_plot  # noqa: F401  (registers `sdata.pl`)
 import squidpy as sq
 
 import boms
-from boms._elements.columns import read_columns
-from boms._method.simulation import MARKERS
+from boms._elements.points.columns import read_columns
+from boms.datasets._simulation import MARKERS
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ from spatialdata.models import Labels2DModel, PointsModel, ShapesModel
 from spatialdata.transformations import Affine, Identity, Scale, Translation, set_transformation
 
 import boms
-from boms._elements.columns import with_columns
-from boms._method import containment
-from boms._method.names import is_control
+from boms._elements.points.columns import with_columns
+from boms._method.geometry import containment
+from boms._vendors import is_control
 
 ROTATED = np.array([[0, -0.5, 40], [2, 0, -7], [0, 0, 1]])
 

@@ -7,7 +7,7 @@ import pytest
 import spatialdata as sd
 from spatialdata.models import PointsModel
 
-from boms._elements.columns import partitions, read_columns, with_columns
+from boms._elements.points.columns import partitions, read_columns, with_columns
 
 N = 3000
 DERIVED = {

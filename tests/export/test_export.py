@@ -18,7 +18,7 @@ from spatialdata.models import Image2DModel, PointsModel
 from spatialdata.transformations import Affine, Scale, Translation, set_transformation
 
 import boms
-from boms._elements.columns import read_columns, with_columns
+from boms._elements.points.columns import read_columns, with_columns
 from boms.io._export import FORMATS
 
 

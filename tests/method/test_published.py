@@ -9,12 +9,12 @@ from tissues import agreement
 
 from boms._kernels import vector
 from boms._kernels.strips import Strips
-from boms._method import meanshift
-from boms._method.expression import fit_loadings, reduced_expression, sample_neighbourhoods
-from boms._method.frame import Frame
-from boms._method.nuclei import Flows
-from boms._method.outlines import kernel_density, outlines
-from boms._method.polygons import rasterize
+from boms._method.geometry.frame import Frame
+from boms._method.geometry.outlines import kernel_density, outlines
+from boms._method.geometry.polygons import rasterize
+from boms._method.meanshift import modes as meanshift
+from boms._method.meanshift.expression import fit_loadings, reduced_expression, sample_neighbourhoods
+from boms._method.nuclei.evidence import Flows
 
 H_S, H_R, K = 5.0, 0.4, 20
 

@@ -15,8 +15,8 @@ from spatialdata.models import Image2DModel, Labels2DModel, PointsModel, ShapesM
 from spatialdata.transformations import Affine, Translation
 
 import boms
-from boms._elements.columns import with_columns
-from boms._method.names import is_control
+from boms._elements.points.columns import with_columns
+from boms._vendors import is_control
 from boms.pl import _rasters
 from boms.pl._colors import GREY, contrast
 

@@ -9,7 +9,7 @@ from spatialdata import SpatialData
 from spatialdata.models import Image2DModel, Labels2DModel, PointsModel
 from spatialdata.transformations import Affine
 
-from boms._elements.priors import find_prior
+from boms._priors.choice import find_prior
 
 PIXEL = 0.25
 SIDE = 180.0

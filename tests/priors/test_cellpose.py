@@ -10,8 +10,8 @@ from scipy import ndimage
 from spatialdata import read_zarr
 
 import boms
-from boms._elements.priors import find_prior
-from boms._method.flows import flows_from_array, flows_from_mask
+from boms._method.nuclei.flows import flows_from_array, flows_from_mask
+from boms._priors.choice import find_prior
 
 
 def threshold(image):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from boms._method.flows import flows_from_array, flows_from_mask, mask_from_flows
+from boms._method.nuclei.flows import flows_from_array, flows_from_mask, mask_from_flows
 
 
 def vectors_at(flows, xy):

@@ -7,8 +7,8 @@ import shapely
 from geopandas import GeoDataFrame
 from spatialdata.models import ShapesModel
 
-from boms._elements.priors import find_prior
-from boms._method.masks import polygon_moments
+from boms._method.nuclei.masks import polygon_moments
+from boms._priors.choice import find_prior
 
 
 @pytest.mark.parametrize("values", ["plain", "huge", "binary", "repeated", "negative background"])

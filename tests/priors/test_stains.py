@@ -6,9 +6,9 @@ from shared_data import needs_shared, tool
 from spatialdata.models import Image3DModel
 from spatialdata.transformations import Affine, set_transformation
 
-from boms._elements import prior_rasters
-from boms._elements.priors import find_prior
-from boms._method.detection import Levels, detect_nuclei
+from boms._elements.rasters import reading as prior_rasters
+from boms._method.nuclei.detection import Levels, detect_nuclei
+from boms._priors.choice import find_prior
 
 
 @pytest.mark.parametrize("cell_radius", [3, 6, 12])

@@ -8,8 +8,8 @@ from geopandas import GeoDataFrame
 from spatialdata import read_zarr
 from spatialdata.models import Image2DModel, ShapesModel
 
-from boms._elements import prior_windows
-from boms._elements.priors import find_prior
+from boms._priors import windows as prior_windows
+from boms._priors.choice import find_prior
 
 KINDS = {
     "stain": lambda s: s.fit(s.image(chunks=(1, 200, 200))),

@@ -12,7 +12,7 @@ from spatialdata import get_pyramid_levels, read_zarr
 from spatialdata.transformations import get_transformation
 
 import boms
-from boms.io._readers import rasters, tiff
+from boms.io._readers.images import rasters, tiff
 
 RANDOM = np.random.default_rng(0)
 PIXELS = RANDOM.integers(1, 60_000, (3, 150, 210), dtype="uint16")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import boms
-from boms.io._readers import parquet, text
+from boms.io._readers.tables import parquet, text
 
 HEADER = ["transcript_id", "cell_id", "feature_name", "x_location", "y_location", "qv", "is_gene"]
 ROWS = [

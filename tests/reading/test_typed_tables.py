@@ -9,7 +9,7 @@ import pytest
 from spatialdata import read_zarr
 
 import boms
-from boms.io._readers import parquet, table
+from boms.io._readers.tables import parquet, table
 
 BIG = 1128247002301012491
 

@@ -11,7 +11,7 @@ from saving.results import add_results, contents, vendor_data
 from spatialdata import read_zarr
 
 import boms
-from boms.io import _store
+from boms.io._store import journal
 
 processes = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 processes.set_forkserver_preload(["spatialdata", "boms.io._save"])
@@ -84,12 +84,12 @@ def faulty_save(store, can_exchange, fault=None, at=None):
         elif event == "os.rename":
             step(event, args[1])
 
-    def exchange(a, b, real=_store._exchange):
+    def exchange(a, b, real=journal._exchange):
         if can_exchange:
             step("exchange", b)
         return can_exchange and real(a, b)
 
-    _store._exchange = exchange
+    journal._exchange = exchange
     signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit it ignored
     sys.addaudithook(audit)
     boms.io.save(sdata, store)
@@ -114,7 +114,7 @@ def without_write_access(store, action):
     sdata = second_run(store) if action == "save" else None
     if os.geteuid() == 0:  # permissions do not bind root
         os.setuid(65534)
-    return boms.io.save(sdata) if action == "save" else _store.recover(store)
+    return boms.io.save(sdata) if action == "save" else journal.recover(store)
 
 
 def save_together(store, key, size, barrier):

@@ -10,8 +10,8 @@ from spatialdata import SpatialData, read_zarr
 from spatialdata.models import Image2DModel, Labels2DModel, PointsModel, ShapesModel, TableModel
 from spatialdata.transformations import Scale, get_transformation
 
-from boms._elements.columns import read_columns, with_columns
-from boms._elements.record import Run, runs
+from boms._elements.points.columns import read_columns, with_columns
+from boms._elements.runs.record import Run, runs
 
 GENES = ["ACTB", "=SUM(1)", "HLA-A/B", 'a,"b"', "-1"]
 SIDE = 40

@@ -9,7 +9,7 @@ from saving.results import contents
 from spatialdata import read_zarr
 
 import boms
-from boms._elements.columns import read_columns, with_columns
+from boms._elements.points.columns import read_columns, with_columns
 
 
 def test_segment_save_export_and_again(tmp_path, caplog):

@@ -11,7 +11,7 @@ from saving.results import contents, files, leftovers
 from spatialdata import read_zarr
 
 import boms
-from boms.io._store import is_unfinished, recover
+from boms.io._store.journal import is_unfinished, recover
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and users")
 slow = pytest.mark.slow

@@ -13,8 +13,8 @@ from spatialdata.models import Image2DModel
 from spatialdata.transformations import Translation, get_transformation, set_transformation
 
 import boms
-from boms._elements.columns import with_columns
-from boms._elements.record import runs
+from boms._elements.points.columns import with_columns
+from boms._elements.runs.record import runs
 
 
 def test_results_join_the_backing_store_and_the_object_keeps_working(store):

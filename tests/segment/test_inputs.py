@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tissues import accuracy, as_sdata, assert_consistent, column, labels_of, molecules, segmented
 
 import boms
-from boms._method.names import is_control
+from boms._vendors import is_control
 
 CONTROLS = [
     "NegControlProbe_00042",

@@ -13,7 +13,7 @@ from tissues import agreement, as_points, as_sdata, assert_consistent, column, l
 
 import boms
 from boms._engine import survey
-from boms._method.names import is_control
+from boms._vendors import is_control
 
 
 @pytest.fixture(scope="module")

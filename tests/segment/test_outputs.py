@@ -11,7 +11,7 @@ from tissues import accuracy, as_sdata, assert_consistent, column, molecules, se
 
 import boms
 from boms._elements.lookup import to_system
-from boms._method.polygons import apply_matrix
+from boms._method.geometry.polygons import apply_matrix
 
 TURNED = Affine([[0, -2, 30], [2, 0, -7], [0, 0, 1]], ("x", "y"), ("x", "y"))
 TILTED = Affine([[2, 0, 0, 1], [0, 2, 0, 5], [0, 0, 3, 0], [0, 0, 0, 1]], ("x", "y", "z"), ("x", "y", "z"))

@@ -10,7 +10,7 @@ from spatialdata import SpatialData
 from tissues import as_points, as_sdata, molecules, state_of
 
 import boms
-from boms._elements import ownership
+from boms._elements.runs import ownership
 from boms._engine import memory, run
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from spatialdata import SpatialData
 from spatialdata.transformations import get_transformation
 
-from boms._method.names import GENE_COLUMNS
+from boms._vendors import GENE_COLUMNS
 
 
 def find_points(sdata: SpatialData, points_key: str | Sequence[str] | None = None) -> list[str]:

@@ -10,7 +10,7 @@ from scipy import sparse
 from spatialdata import SpatialData
 
 from boms._elements.lookup import refuse_taken_name
-from boms._elements.record import runs
+from boms._elements.runs.record import runs
 from boms._keys import UNS, ResultKeys
 
 # The group of cells too small to analyse. A null would stop squidpy.

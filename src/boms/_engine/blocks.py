@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boms._method.boxes import Box, enclose, within
+from boms._method.geometry.boxes import Box, enclose, within
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from boms._engine.blocks import Census
 from boms._engine.survey import Survey
 from boms._kernels.strips import Strips
 from boms._log import logger
-from boms._method.boxes import Box, meet
-from boms._method.expression import SAMPLED_MOLECULES, fit_loadings, sample_neighbourhoods, suitable_neighbors
-from boms._method.frame import Frame
-from boms._method.meanshift import FIRST_STRIP_HEIGHT, Shortcuts, molecules_within_bandwidth
-from boms._method.mixture import fit_mixture
+from boms._method.geometry.boxes import Box, meet
+from boms._method.geometry.frame import Frame
+from boms._method.meanshift.expression import SAMPLED_MOLECULES, fit_loadings, sample_neighbourhoods, suitable_neighbors
+from boms._method.meanshift.modes import FIRST_STRIP_HEIGHT, Shortcuts, molecules_within_bandwidth
 from boms._method.model import Model, Settings
-from boms._method.scale import estimate_scale, on_ladder
-from boms._method.tuning import TUNING
+from boms._method.refine.mixture import fit_mixture
+from boms._method.refine.tuning import TUNING
+from boms._method.scale.radius import estimate_scale, on_ladder
 
 MOST_NEIGHBORS = 2000
 MOST_ITERATIONS = 10_000

@@ -17,7 +17,7 @@ from boms._engine.stitching import TileCells, claim_cells, contested_rows, settl
 from boms._engine.survey import gather_survey
 from boms._engine.tiling import Grid, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
 from boms._log import logger
-from boms._method.boxes import meet, padded
+from boms._method.geometry.boxes import meet, padded
 from boms._method.model import Model
 from boms._method.tile import Modes
 

@@ -13,12 +13,12 @@ from scipy import sparse
 
 from boms._engine.blocks import Cloud
 from boms._engine.tiling import Tile
-from boms._method.boxes import padded, within
 from boms._method.counts import count_matrix
-from boms._method.frame import Frame
-from boms._method.meanshift import LATTICE, TALLEST_STRIP
+from boms._method.geometry.boxes import padded, within
+from boms._method.geometry.frame import Frame
+from boms._method.geometry.outlines import outlines
+from boms._method.meanshift.modes import LATTICE, TALLEST_STRIP
 from boms._method.model import Model
-from boms._method.outlines import outlines
 from boms._method.tile import Modes, label_tile
 
 _CLAIM_MARGIN = 0.25  # in bandwidths; two tiles may differ this much on a centre without losing the cell

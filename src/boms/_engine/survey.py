@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from boms._engine.blocks import Block, Census, Cloud, Placement
 from boms._engine.executor import Executor, Graph
-from boms._method.boxes import Box, meet
+from boms._method.geometry.boxes import Box, meet
 
 SURVEYED = 1_000_000
 _WINDOWS = 36

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boms._engine.blocks import Block, Cloud, Placement
-from boms._method.boxes import Box, enclose
+from boms._method.geometry.boxes import Box, enclose
 
 SQUARE = 4  # side of the squares that tiles are made of, in bandwidths
 _WIDEST = 300  # in bandwidths: bounds a tile's image, and the rounding of positions within it

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from boms._method.expression import Loadings
-from boms._method.meanshift import Shortcuts
-from boms._method.mixture import Mixture
+from boms._method.meanshift.expression import Loadings
+from boms._method.meanshift.modes import Shortcuts
+from boms._method.refine.mixture import Mixture
 
 # How far each stage lets one molecule influence another, in bandwidths.
 _MEAN_SHIFT_REACH = 4

@@ -6,13 +6,13 @@ import numpy as np
 
 from boms._kernels.nearby import nearest_label
 from boms._kernels.strips import Strips
-from boms._method import meanshift
 from boms._method.counts import count_matrix
-from boms._method.expression import reduced_expression
-from boms._method.frame import Frame
+from boms._method.geometry.frame import Frame
+from boms._method.meanshift import modes as meanshift
+from boms._method.meanshift.expression import reduced_expression
 from boms._method.model import Model
-from boms._method.nuclei import Flows, Nuclei
-from boms._method.refinement import Anchors, refine
+from boms._method.nuclei.evidence import Flows, Nuclei
+from boms._method.refine.refinement import Anchors, refine
 
 # A control probe lies in a cell if one of its nearest molecules does, and is near enough (in bandwidths).
 _CONTROL_NEIGHBOURS = 3

@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-from boms._elements.columns import partitions
+from boms._elements.points.columns import partitions
 
 _ROWS = 2**20
 

@@ -11,7 +11,7 @@ from boms._log import logger
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
-    from boms._elements.record import Run
+    from boms._elements.runs.record import Run
 
 FORMATS = ("h5ad", "10x", "geojson", "parquet", "csv", "xeniumranger")
 
@@ -65,8 +65,7 @@ def export(
     >>> boms.io.export(sdata, "cells.h5ad")
     >>> boms.io.export(sdata, "for_seurat", format="10x")
     """
-    from boms.io import _export_cells as cells
-    from boms.io import _export_molecules as molecules
+    from boms.io._exports import cells, molecules
 
     format = _find_format(Path(path), format)
     if format != "geojson" and (image_key is not None or shapes_key is not None):
@@ -106,7 +105,7 @@ def _find_format(path: Path, format: str | None) -> str:
 def _find_run(sdata: SpatialData, key: str | None) -> Run:
     from spatialdata import SpatialData
 
-    from boms._elements.record import runs
+    from boms._elements.runs.record import runs
 
     if not isinstance(sdata, SpatialData):
         raise TypeError(f"Expected a SpatialData, got {type(sdata).__name__}.")

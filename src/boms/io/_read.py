@@ -12,11 +12,11 @@ import pandas as pd
 from spatialdata import SpatialData
 
 from boms._log import logger
-
-from ._readers import cosmx, merscope, rasters, xenium
-from ._readers.layout import TableOptions
-from ._readers.store import is_store, read_store
-from ._readers.table import is_parquet, is_transcript_table, read_points
+from boms.io._readers.images import rasters
+from boms.io._readers.store import is_store, read_store
+from boms.io._readers.tables.layout import TableOptions
+from boms.io._readers.tables.table import is_parquet, is_transcript_table, read_points
+from boms.io._readers.vendors import cosmx, merscope, xenium
 
 _POINTS = "transcripts"
 _NUCLEI = "nucleus_labels"

@@ -7,9 +7,9 @@ from spatialdata import SpatialData, get_dask_backing_files
 
 from boms._files import StrPath, is_taken
 from boms._log import logger
-from boms.io._plan import Plan, kinds, plan_update
-from boms.io._staging import read_store, rebind, stage, write_elements
-from boms.io._store import WORK, commit, consolidate, is_unfinished, open_group, workspace
+from boms.io._store.journal import WORK, commit, consolidate, is_unfinished, open_group, workspace
+from boms.io._store.plan import Plan, kinds, plan_update
+from boms.io._store.staging import read_store, rebind, stage, write_elements
 
 
 def save(sdata: SpatialData, path: StrPath | None = None, *, overwrite: bool = False) -> None:

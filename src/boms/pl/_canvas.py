@@ -11,9 +11,9 @@ from matplotlib.image import AxesImage
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from scipy import ndimage
 
-from boms._elements.regions import longest_side
-from boms._method.boxes import Box
-from boms._method.spacing import neighbourhood_radius
+from boms._elements.points.regions import longest_side
+from boms._method.geometry.boxes import Box
+from boms._method.scale.spacing import neighbourhood_radius
 
 MOST_MARKERS = 60_000  # more are summed into pixels
 MOST_VECTORS = 5_000  # more are a bitmap also in PDF and SVG

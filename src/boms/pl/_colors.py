@@ -13,7 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, hsv_to_rgb, to
 from matplotlib.lines import Line2D
 
 from boms._elements.tables import FILTERED
-from boms._method.expression import neighbourhood_components
+from boms._method.meanshift.expression import neighbourhood_components
 from boms.pl._canvas import plain
 
 GREY = np.array([190, 190, 190], np.uint8)

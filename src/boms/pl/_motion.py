@@ -10,15 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from spatialdata import SpatialData
 
-from boms._elements.priors import find_prior
-from boms._elements.regions import as_box, holds, longest_side, square_around, typical_square
+from boms._elements.points.regions import as_box, holds, longest_side, square_around, typical_square
 from boms._engine.blocks import Rows
 from boms._engine.parameters import Options, estimate_bandwidth
 from boms._engine.run import run
-from boms._method import meanshift
-from boms._method.boxes import Box, padded
-from boms._method.grid import values_at
-from boms._method.spacing import neighbourhood_radius
+from boms._method.geometry.boxes import Box, padded
+from boms._method.geometry.grid import values_at
+from boms._method.meanshift import modes as meanshift
+from boms._method.scale.spacing import neighbourhood_radius
+from boms._priors.choice import find_prior
 from boms.pl._canvas import axes_for, finish
 from boms.pl._layers import Paint, draw_molecules
 from boms.pl._rasters import draw_image, find_image

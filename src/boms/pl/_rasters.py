@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from boms._elements.prior_rasters import Cutout, Raster, nearest, pyramid
-from boms._elements.priors import channel_names, stain_channels, stain_images
-from boms._elements.regions import longest_side
+from boms._elements.points.regions import longest_side
+from boms._elements.rasters.reading import Cutout, Raster, nearest, pyramid
 from boms._log import logger
-from boms._method.boxes import Box, intersection
-from boms._method.grid import Grid
+from boms._method.geometry.boxes import Box, intersection
+from boms._method.geometry.grid import Grid
+from boms._priors.choice import channel_names, stain_channels, stain_images
 from boms.pl._scene import Scene
 
 _SIDE = 1600  # pixels along a picture

@@ -17,14 +17,14 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from spatialdata import SpatialData
 
-from boms._elements.record import Run, runs
-from boms._elements.regions import square_around, tissue_box
+from boms._elements.points.regions import square_around, tissue_box
+from boms._elements.runs.record import Run, runs
 from boms._elements.segmentations import label_column
 from boms._files import StrPath, atomic_output, refuse_existing
 from boms._keys import UNS, ResultKeys
 from boms._log import logger
-from boms._method.boxes import Box
-from boms._method.names import encode
+from boms._method.geometry.boxes import Box
+from boms._vendors import encode
 from boms.pl import _scores
 from boms.pl._canvas import axes_for, finish, panel_size, plain
 from boms.pl._layers import Paint, draw_molecules

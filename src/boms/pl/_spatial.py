@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from spatialdata import SpatialData
 
-from boms._elements.record import runs
+from boms._elements.runs.record import runs
 from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
 from boms.pl._canvas import axes_for, finish, panel_grid

@@ -15,13 +15,13 @@ from spatialdata.transformations import get_transformation
 from tqdm.auto import tqdm
 
 from boms._elements.lookup import refuse_taken_name
-from boms._elements.ownership import independent_copy
-from boms._elements.prior_kinds import StainPrior
-from boms._elements.prior_rasters import Raster, pyramid
-from boms._elements.priors import stain_channels, stain_images
-from boms._elements.tiled_results import CompressedChunks, Stitcher, relative
+from boms._elements.rasters.reading import Raster, pyramid
+from boms._elements.rasters.tiled import CompressedChunks, Stitcher, relative
+from boms._elements.runs.ownership import independent_copy
 from boms._log import logger
 from boms._optional import require
+from boms._priors.choice import stain_channels, stain_images
+from boms._priors.kinds import StainPrior
 
 _GUESSED_CELL_RADIUS = 30  # pixels; calibration then covers nuclei of 10 to 120 pixels across
 _CELL_TO_NUCLEUS = 1.5

@@ -11,8 +11,8 @@ from spatialdata.models import TableModel
 
 from boms import _keys
 from boms._elements.lookup import refuse_taken_name
-from boms._elements.molecules import Exclude, Molecules, read_molecules
-from boms._elements.record import runs
+from boms._elements.points.molecules import Exclude, Molecules, read_molecules
+from boms._elements.runs.record import runs
 from boms._elements.segmentations import (
     centres,
     find_run,
@@ -22,8 +22,8 @@ from boms._elements.segmentations import (
     segmented_points,
 )
 from boms._method.counts import count_matrix
-from boms._method.names import as_text
-from boms._method.polygons import apply_matrix
+from boms._method.geometry.polygons import apply_matrix
+from boms._vendors import as_text
 
 
 def aggregate(

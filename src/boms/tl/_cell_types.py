@@ -7,7 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 from spatialdata import SpatialData
 
-from boms._elements.columns import concatenate
+from boms._elements.points.columns import concatenate
 from boms._elements.tables import (
     find_tables,
     read_counts,

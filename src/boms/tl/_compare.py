@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from spatialdata import SpatialData
 
-from boms._elements.molecules import Exclude, read_molecules
+from boms._elements.points.molecules import Exclude, read_molecules
 from boms._elements.segmentations import label_column, molecule_labels, segmented_points
 from boms._log import logger
 from boms._method import agreement

@@ -9,14 +9,14 @@ from numbers import Real
 from spatialdata import SpatialData
 
 from boms._elements.lookup import find_points, shared_system
-from boms._elements.molecules import excluded_names
-from boms._elements.ownership import commit, independent_copy, replaceable_run
-from boms._elements.priors import find_prior, stain_images
+from boms._elements.points.molecules import excluded_names
+from boms._elements.points.sources import Selection, sources_of
 from boms._elements.results import build_results
-from boms._elements.sources import Selection, sources_of
+from boms._elements.runs.ownership import commit, independent_copy, replaceable_run
 from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._log import logger
+from boms._priors.choice import find_prior, stain_images
 
 
 def segment(

@@ -13,9 +13,9 @@ from spatialdata import SpatialData
 from tqdm import tqdm
 
 from boms._elements.lookup import find_points
-from boms._elements.molecules import read_molecules
-from boms._elements.record import runs
-from boms._elements.regions import as_box, cropped, typical_square
+from boms._elements.points.molecules import read_molecules
+from boms._elements.points.regions import as_box, cropped, typical_square
+from boms._elements.runs.record import runs
 from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
 from boms._keys import ResultKeys

@@ -16,7 +16,7 @@ from boms._kernels.strips cimport Box, Index, Strips, gather
 
 
 cdef struct Tuning:
-    # Described in `boms._method.tuning`.
+    # Described in `boms._method.refine.tuning`.
     bint flat
     double variance, shape_share, shape_count, widest
     double nucleus_pull, nucleus_shape, nucleus_margin, nucleus_odds, anchored_share, anchored_power

@@ -10,7 +10,7 @@ from boms._kernels.strips cimport Index, Strips
 
 
 cdef struct Tuning:
-    # Described in `boms._method.tuning`.
+    # Described in `boms._method.refine.tuning`.
     bint flat
     double variance, type_count, type_temper
     double space_weight, gene_weight, too_large, too_small, elongation, cut_from

@@ -17,7 +17,7 @@ cdef float NO_LENGTH = 1e-3
 
 
 cdef inline float on_lattice(float step) noexcept nogil:
-    """The nearest multiple of `boms._method.meanshift.LATTICE`."""
+    """The nearest multiple of `boms._method.meanshift.modes.LATTICE`."""
     return <int>(step * <float>16384 + copysignf(0.5, step)) / <float>16384
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .errors import naming
+from boms.io._readers.errors import naming
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -18,7 +18,7 @@ def is_store(path: Path) -> bool:
 def read_store(path: Path, feature_key: str | None) -> SpatialData:
     from spatialdata import read_zarr
 
-    from boms.io._store import recover
+    from boms.io._store.journal import recover
 
     recover(path)
     with naming(f"the store {path}"):

@@ -1,0 +1,116 @@
+"""Which rows of a points element count as molecules of which gene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from spatialdata import SpatialData
+
+from boms._elements.lookup import find_feature_key, find_points, into_first_frame
+from boms._elements.points.columns import concatenate, read_columns
+from boms._engine.blocks import Rows
+from boms._vendors import as_text, encode, is_control, recode
+
+Exclude = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """Turns the rows of one points element into arrays."""
+
+    feature_key: str
+    min_qv: float | None
+    exclude: tuple[str, ...]
+    columns: tuple[str, ...]
+    matrix: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        points: dd.DataFrame,
+        feature_key: str | None,
+        min_qv: float | None,
+        exclude: Exclude,
+        matrix: np.ndarray | None,
+    ) -> "RowReader":
+        feature_key = find_feature_key(points, feature_key)
+        excluded = excluded_names(exclude)
+        optional = ["qv"] * (min_qv is not None) + ["is_gene"] * ("controls" in excluded)
+        columns = ("x", "y", feature_key, *(name for name in optional if name in points.columns))
+        return cls(feature_key, min_qv, excluded, columns, matrix)
+
+    def __call__(self, frame: pd.DataFrame) -> Rows:
+        x, y = as_float(frame["x"]), as_float(frame["y"])
+        gene, genes = encode(frame[self.feature_key])
+        valid = (gene >= 0) & np.isfinite(x) & np.isfinite(y)
+        if "qv" in self.columns:
+            valid &= ~(as_float(frame["qv"]) < self.min_qv)
+        control = pd.Index(genes).isin(self.exclude)
+        if "controls" in self.exclude:
+            control |= is_control(genes)
+        if "is_gene" in self.columns:
+            control[gene[(gene >= 0) & ~frame["is_gene"].astype("boolean").to_numpy(bool, na_value=True)]] = True
+        if self.matrix is not None:
+            with np.errstate(invalid="ignore"):
+                x, y = (a * x.astype(float) + b * y.astype(float) + c for a, b, c in self.matrix[:2])
+        return Rows(x, y, gene, genes, control, valid)
+
+
+def as_float(column: pd.Series) -> np.ndarray:
+    """Single precision stays, for memory; everything else becomes double, with NaN for null."""
+    return column.to_numpy() if column.dtype == np.float32 else column.to_numpy(np.float64, na_value=np.nan)
+
+
+def excluded_names(exclude: Exclude) -> tuple[str, ...]:
+    """`exclude` as a tuple of gene names, where "controls" stands for all control probes."""
+    if exclude is None:
+        return ()
+    if isinstance(exclude, str):
+        return (exclude,)
+    try:
+        return tuple(as_text(name) for name in exclude)
+    except TypeError:
+        raise TypeError(f'`exclude` must be "controls", gene names or None, got {exclude!r}.') from None
+
+
+@dataclass(frozen=True)
+class Molecules:
+    """Every row of one or more points elements, in memory, in the first element's frame."""
+
+    xy: np.ndarray
+    gene: np.ndarray
+    genes: np.ndarray
+    control: np.ndarray  # per name in `genes`
+    counted: np.ndarray
+    columns: pd.DataFrame
+    points_keys: list[str]
+    lengths: list[int]  # rows of each element
+
+
+def read_molecules(
+    sdata: SpatialData,
+    points_key: str | Sequence[str] | None = None,
+    *,
+    feature_key: str | None = None,
+    min_qv: float | None = 20,
+    exclude: Exclude = "controls",
+    columns: Sequence[str] = (),
+    coordinate_system: str | None = None,
+) -> Molecules:
+    """Read positions, genes and further `columns`; `counted` marks the rows that belong in a table."""
+    keys = find_points(sdata, points_key)
+    elements = [sdata.points[key] for key in keys]
+    rows, extras = [], []
+    for points, matrix in zip(elements, into_first_frame(elements, coordinate_system), strict=True):
+        reader = RowReader.of(points, feature_key, min_qv, exclude, matrix)
+        frame = read_columns(points, [*reader.columns, *columns])
+        rows.append(reader(frame))
+        extras.append(frame[list(dict.fromkeys(columns))])
+    genes = np.unique(np.concatenate([part.genes for part in rows]))
+    control = pd.Index(genes).isin(np.concatenate([part.genes[part.control] for part in rows]))
+    gene = np.concatenate([recode(part.gene, np.searchsorted(genes, part.genes), -1) for part in rows])
+    counted = np.concatenate([part.valid for part in rows]) & ~np.append(control, True)[gene]
+    xy = np.concatenate([np.column_stack([part.x, part.y]) for part in rows])
+    return Molecules(xy, gene, genes, control, counted, concatenate(extras), keys, [len(part.x) for part in rows])

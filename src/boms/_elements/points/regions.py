@@ -1,0 +1,119 @@
+"""Rectangles of tissue, in the own frame of the first points element."""
+
+import copy
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from spatialdata import SpatialData
+
+from boms._elements.lookup import into_first_frame
+from boms._elements.points.columns import Partition, concatenate, partitions
+from boms._elements.points.molecules import as_float
+from boms._elements.segmentations import apply_matrix
+from boms._method.geometry.boxes import Box, bounds_of, padded
+
+_SAMPLE = 100_000
+_BINS = 256
+_READERS = 4  # partitions in memory at once
+
+
+def as_box(region: Any) -> Box:
+    """A user's `region`, checked."""
+    try:
+        x0, y0, x1, y1 = (float(value) for value in region)
+    except (TypeError, ValueError):
+        x0 = y0 = x1 = y1 = np.nan
+    if not (-np.inf < x0 < x1 < np.inf and -np.inf < y0 < y1 < np.inf):
+        raise ValueError(f"`region` must be (x_min, y_min, x_max, y_max) in the points' own units, got {region!r}.")
+    return x0, y0, x1, y1
+
+
+def longest_side(box: Box) -> float:
+    return max(box[2] - box[0], box[3] - box[1])
+
+
+def holds(box: Box, xy: np.ndarray) -> np.ndarray:
+    x, y = xy.T
+    return (x >= box[0]) & (x <= box[2]) & (y >= box[1]) & (y <= box[3])
+
+
+def thinned(xy: np.ndarray) -> np.ndarray:
+    return xy[:: len(xy) // _SAMPLE + 1]
+
+
+def tissue_box(xy: np.ndarray) -> Box:
+    """The molecules' bounds, without strays so far off that the tissue would shrink to a dot."""
+    (x0, y0), (x1, y1) = np.quantile(thinned(xy), [0.001, 0.999], axis=0, method="nearest").tolist()
+    box, reach = bounds_of(xy), padded((x0, y0, x1, y1), 2 * max(x1 - x0, y1 - y0))
+    if not holds(reach, np.reshape(box, (2, 2))).all():
+        box = bounds_of(xy[holds(reach, xy)])
+    return padded(box, 0.01 * longest_side(box) or 1.0)
+
+
+def square_around(xy: np.ndarray, centre: np.ndarray, n_molecules: float) -> Box:
+    """The square that holds about `n_molecules`, moved as little as keeps it within the tissue's bounds."""
+    low, high = np.reshape(tissue_box(xy), (2, 2))
+    if n_molecules >= len(xy):
+        return low[0], low[1], high[0], high[1]
+    sample = xy[:: max(int(n_molecules) // 300, 1)]
+    for _ in range(2):
+        half = np.quantile(np.abs(sample - centre).max(axis=1), n_molecules / len(xy)) or (high - low).max()
+        centre = np.clip(centre, np.minimum(low + half, (low + high) / 2), np.maximum(high - half, (low + high) / 2))
+    return (*(centre - half).tolist(), *(centre + half).tolist())
+
+
+def typical_square(xy: np.ndarray, n_molecules: float) -> Box:
+    """A square of about `n_molecules` on tissue, near its middle."""
+    sample = thinned(xy)
+    x0, y0, x1, y1 = tissue_box(sample)
+    bins = int(np.clip(np.sqrt(len(xy) / n_molecules) * 2, 3, min(_BINS, max(np.sqrt(len(sample) / 20), 3))))
+    counts, x_edges, y_edges = np.histogram2d(sample[:, 0], sample[:, 1], bins, np.array([(x0, x1), (y0, y1)]))
+    column, row = np.nonzero(counts >= np.median(np.repeat(counts.ravel(), counts.ravel().astype(int))))
+    centres = np.column_stack([x_edges[column] + x_edges[column + 1], y_edges[row] + y_edges[row + 1]]) / 2
+    return square_around(xy, centres[np.hypot(*(centres - np.median(sample, axis=0)).T).argmin()], n_molecules)
+
+
+def cropped(
+    sdata: SpatialData,
+    points_keys: Sequence[str],
+    box: Box,
+    *,
+    columns: Collection[str] | None = None,
+    coordinate_system: str | None = None,
+) -> SpatialData:
+    """A new object with the rows in `box`, in memory, that shares all other elements with `sdata`.
+
+    Partitions are cut as they are read, so memory follows the box and not the slide.
+    """
+    elements = [sdata.points[key] for key in points_keys]
+    crops = {}
+    for key, points, matrix in zip(points_keys, elements, into_first_frame(elements, coordinate_system), strict=True):
+        names = [name for name in points.columns if columns is None or name in columns or name in ("x", "y", "z")]
+        with ThreadPoolExecutor(_READERS) as pool:
+            frame = concatenate(list(pool.map(partial(_rows_in, names, box, matrix), partitions(points))))
+        with dask.config.set({"dataframe.convert-string": False}):
+            crops[key] = dd.from_pandas(frame, npartitions=1)
+        crops[key].attrs.update(copy.deepcopy(dict(points.attrs)))
+    if not any(map(len, crops.values())):
+        shown = ", ".join(f"{value:.6g}" for value in box)
+        raise ValueError(
+            f"No molecule lies near `region` ({shown}). It is (x_min, y_min, x_max, y_max) in their units."
+        )
+    crop = SpatialData()
+    # These elements were validated when they entered `sdata`.
+    for kind in ("images", "labels", "shapes", "tables"):
+        getattr(crop, kind).data.update(getattr(sdata, kind))
+    crop.points.data.update(crops)
+    return crop
+
+
+def _rows_in(names: list[str], box: Box, matrix: np.ndarray | None, partition: Partition) -> pd.DataFrame:
+    frame = partition.load(names)
+    xy = np.column_stack([as_float(frame["x"]), as_float(frame["y"])])
+    return frame[holds(box, xy if matrix is None else apply_matrix(matrix, xy))]

@@ -1,0 +1,81 @@
+"""Points elements as the engine's sources: a picklable call per partition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from boms._elements.lookup import into_first_frame, require_column
+from boms._elements.points.columns import Partition, partitions
+from boms._elements.points.molecules import Exclude, RowReader, as_float
+from boms._engine.blocks import Rows
+from boms._priors.column import ColumnIds
+from boms._vendors import encode
+
+_XENIUM_COLUMNS = {"qv", "overlaps_nucleus"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The user's choice of columns and rows."""
+
+    feature_key: str | None
+    min_qv: float | None
+    exclude: Exclude
+    mask_key: str | None
+    sample_key: str | None
+    z_scale: float | str | None
+
+
+@dataclass(frozen=True)
+class PartitionSource:
+    partition: Partition
+    reader: RowReader
+    selection: Selection
+    with_z: bool
+    nucleus_ids: ColumnIds | None
+
+    def __call__(self) -> Rows:
+        mask_key, sample_key = self.selection.mask_key, self.selection.sample_key
+        names = [*self.reader.columns, *["z"] * self.with_z, mask_key, sample_key]
+        names += self.nucleus_ids.columns if self.nucleus_ids else []
+        frame = self.partition.load([name for name in dict.fromkeys(names) if name is not None])
+        rows = self.reader(frame)
+        if mask_key is not None:
+            rows.valid[~frame[mask_key].to_numpy(bool, na_value=False)] = False
+        if self.with_z:
+            rows = replace(rows, z=as_float(frame["z"]).astype(np.float32, copy=False))
+        if sample_key is not None:
+            sample, samples = encode(frame[sample_key])
+            rows = replace(rows, sample=sample, samples=list(samples), valid=rows.valid & (sample >= 0))
+        return replace(rows, nucleus=self.nucleus_ids(frame)) if self.nucleus_ids else rows
+
+
+def sources_of(
+    elements: Sequence[dd.DataFrame], selection: Selection, system: str | None, nucleus_ids: ColumnIds | None
+) -> list[list[PartitionSource]]:
+    """The sources of each element, in the first one's frame."""
+    with_z = selection.z_scale is not None and all("z" in points.columns for points in elements)
+    if not with_z and selection.z_scale not in (None, "auto"):
+        raise ValueError("`z_scale` asks for 3-D, but the points have no column 'z'. Pass z_scale=None.")
+    if selection.z_scale == "auto" and any(_XENIUM_COLUMNS & set(points.columns) for points in elements):
+        with_z = False  # its z is finely resolved, but its sections are thin
+    sources = []
+    for points, matrix in zip(elements, into_first_frame(elements, system), strict=True):
+        _check_columns(points, selection, nucleus_ids)
+        reader = RowReader.of(points, selection.feature_key, selection.min_qv, selection.exclude, matrix)
+        sources.append([PartitionSource(part, reader, selection, with_z, nucleus_ids) for part in partitions(points)])
+    return sources
+
+
+def _check_columns(points: dd.DataFrame, selection: Selection, nucleus_ids: ColumnIds | None) -> None:
+    if selection.sample_key is not None:
+        require_column(points, selection.sample_key, "sample_key")
+    if selection.mask_key is not None:
+        require_column(points, selection.mask_key, "mask_key")
+        if not pd.api.types.is_bool_dtype(dtype := points.dtypes[selection.mask_key]):
+            raise ValueError(f"`mask_key`: the column {selection.mask_key!r} must be boolean, but is {dtype}.")
+    for name in nucleus_ids.columns if nucleus_ids else ():
+        require_column(points, name, "prior")

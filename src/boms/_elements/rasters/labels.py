@@ -1,0 +1,161 @@
+"""The labels element: a lazy pyramid whose chunks are painted from the cells' outlines."""
+
+import copy
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, product
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import shapely
+from dask.task_spec import Task
+from spatialdata.transformations import Affine, Sequence, Translation, get_transformation, set_transformation
+from xarray import DataArray, Dataset, DataTree
+
+from boms._elements.rasters.reading import pyramid
+from boms._method.geometry.polygons import apply_matrix, rasterize_through
+
+PIXELS_PER_BANDWIDTH = 10
+_CHUNK = 2048
+_COARSEST = 1024  # levels are halved until one is no larger than this
+# Far-apart tissue gets coarser pixels, so that the cost of a raster follows its cells and not the void between them.
+_LONGEST_SIDE = 2**19
+_MOST_PIXELS, _MOST_PIXELS_PER_CELL = 2**32, 20_000
+_XY = ("x", "y")
+
+
+@dataclass(frozen=True)
+class PixelGrid:
+    to_pixels: np.ndarray  # from the points' frame
+    shape: tuple[int, int]
+    transformations: dict[str, Any]
+
+    def oversize(self, n_cells: int) -> float:
+        """By what factor the pixels are too fine."""
+        most = max(_MOST_PIXELS, _MOST_PIXELS_PER_CELL * n_cells)
+        return max(max(self.shape) / _LONGEST_SIDE, (self.shape[0] * self.shape[1] / most) ** 0.5)
+
+
+def own_grid(polygons: np.ndarray, bandwidth: float, transformations: dict[str, Any]) -> PixelGrid:
+    """A grid round the cells, placed by the points' `transformations`."""
+    low, high = shapely.total_bounds(polygons).reshape(2, 2)
+    pixel = bandwidth / PIXELS_PER_BANDWIDTH
+    while True:
+        to_points = np.array([[pixel, 0, low[0] - pixel], [0, pixel, low[1] - pixel], [0, 0, 1]])
+        columns, rows = (int(side) + 3 for side in (high - low) / pixel)
+        placed = {
+            system: Affine(transformation.to_affine_matrix(_XY, _XY) @ to_points, _XY, _XY)
+            for system, transformation in transformations.items()
+        }
+        grid = PixelGrid(np.linalg.inv(to_points), (rows, columns), placed)
+        if grid.oversize(len(polygons)) <= 1 and rows * columns >= len(polygons):
+            return grid
+        pixel *= 2 if grid.oversize(len(polygons)) > 1 else 0.5
+
+
+def image_grid(polygons: np.ndarray, image: Any, to_pixels: np.ndarray) -> PixelGrid | None:
+    """The image's grid, extended where cells lie beyond it. None if it misses the cells or is too coarse for them."""
+    finest = pyramid(image)[0]
+    size = np.array([finest.sizes["x"], finest.sizes["y"]])
+    bounds = shapely.bounds(polygons)
+    middles = apply_matrix(to_pixels, (bounds[:, :2] + bounds[:, 2:]) / 2)
+    inside = ((middles >= 0) & (middles < size)).all(axis=1)
+    pixels_per_cell = np.median(shapely.area(polygons)) * abs(np.linalg.det(to_pixels))
+    if not inside.any() or pixels_per_cell < 4:
+        return None
+    low, high = np.zeros(2), size
+    if not inside.all():
+        corners = apply_matrix(to_pixels, shapely.get_coordinates(polygons[~inside]))
+        low, high = np.minimum(np.floor(corners.min(axis=0)), 0), np.maximum(np.ceil(corners.max(axis=0)), size)
+    placed = copy.deepcopy(get_transformation(image, get_all=True))
+    if low.any():
+        placed = {system: Sequence([Translation(low, _XY), each]) for system, each in placed.items()}
+    shift = np.array([[1, 0, -low[0]], [0, 1, -low[1]], [0, 0, 1]])
+    grid = PixelGrid(shift @ to_pixels, (int(high[1] - low[1]), int(high[0] - low[0])), placed)
+    return grid if grid.oversize(len(polygons)) <= 1 else None
+
+
+def lazy_labels(polygons: np.ndarray, ids: np.ndarray, grid: PixelGrid) -> DataTree:
+    """Each level is painted from the outlines, so a coarse one is quick to show."""
+    bounds = shapely.bounds(polygons)
+    corners = np.stack([apply_matrix(grid.to_pixels, bounds[:, pair]) for pair in ([0, 1], [0, 3], [2, 1], [2, 3])])
+    boxes = np.hstack([corners.min(axis=0), corners.max(axis=0)])
+    batches = np.array_split(polygons, len(polygons) // 100_000 + 1)  # a million Points at once take 0.2 GB
+    centres = apply_matrix(grid.to_pixels, np.vstack([shapely.get_coordinates(shapely.centroid(b)) for b in batches]))
+    owned = _distinct_pixels(centres, grid.shape)
+
+    levels = {}
+    for level in count():
+        shape = max(grid.shape[0] >> level, 1), max(grid.shape[1] >> level, 1)
+        zoom = np.array([shape[1] / grid.shape[1], shape[0] / grid.shape[0], 1])
+        scaled = boxes * np.tile(zoom[:2], 2)
+        array = _lazy_level(polygons, ids, zoom[:, None] * grid.to_pixels, scaled, None if level else owned, shape)
+        coords = {axis: (np.arange(n) + 0.5) * full / n for axis, n, full in zip("yx", shape, grid.shape, strict=True)}
+        levels[f"scale{level}"] = Dataset({"image": DataArray(array, coords, ("y", "x"), name="image")})
+        if level and max(shape) <= _COARSEST:
+            break
+    tree = DataTree.from_dict(levels)
+    set_transformation(tree, grid.transformations, set_all=True)
+    return tree
+
+
+def _lazy_level(
+    polygons: np.ndarray,
+    ids: np.ndarray,
+    matrix: np.ndarray,
+    boxes: np.ndarray,
+    owned: np.ndarray | None,
+    shape: tuple[int, int],
+) -> da.Array:
+    if owned is not None:
+        boxes = np.hstack([np.minimum(boxes[:, :2], owned), np.maximum(boxes[:, 2:], owned)])
+    first, last = (boxes[:, :2] // _CHUNK).T, (boxes[:, 2:] // _CHUNK).T
+    chunks = da.core.normalize_chunks(_CHUNK, shape)
+    name, tasks = f"boms-labels-{uuid.uuid4().hex}", {}
+    for row, height in enumerate(chunks[0]):
+        band = np.flatnonzero((first[1] <= row) & (last[1] >= row))
+        left, right = first[0, band], last[0, band]
+        for column, width in enumerate(chunks[1]):
+            near, corner = band[(left <= column) & (right >= column)], np.array([column, row]) * _CHUNK
+            local = matrix[:2] - np.column_stack([np.zeros((2, 2)), corner])
+            pixels = None if owned is None else owned[near] - corner
+            key = (name, row, column)
+            tasks[key] = Task(key, _paint_chunk, polygons[near], ids[near], local, (height, width), pixels)
+    return da.Array(tasks, name, chunks, meta=np.empty((0, 0), np.uint32))
+
+
+def _paint_chunk(
+    polygons: np.ndarray, ids: np.ndarray, matrix: np.ndarray, shape: tuple[int, int], owned: np.ndarray | None
+) -> np.ndarray:
+    image = rasterize_through(polygons, ids, matrix, shape)
+    if owned is not None:
+        here = ((owned >= 0) & (owned < shape[::-1])).all(axis=1)
+        image[owned[here, 1], owned[here, 0]] = ids[here]
+    return image
+
+
+def _distinct_pixels(centres: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """A column and row for each cell alone, so that none vanishes from the raster: its centre's, or the next free."""
+    rows, columns = shape
+    pixels = np.clip(centres, 0, [columns - 1, rows - 1]).astype(np.int64)
+    places, firsts = np.unique(pixels[:, 1] * columns + pixels[:, 0], return_index=True)
+    crowded = np.delete(np.arange(len(pixels)), firsts)
+    taken = set(places.tolist()) if len(crowded) else set()
+    searches: dict[tuple[int, int], Iterator[tuple[int, int]]] = {}
+    for cell in crowded:
+        x, y = pixels[cell].tolist()
+        for column, row in searches.setdefault((x, y), _rings(x, y)):
+            if 0 <= column < columns and 0 <= row < rows and row * columns + column not in taken:
+                taken.add(row * columns + column)
+                pixels[cell] = column, row
+                break
+    return pixels
+
+
+def _rings(x: int, y: int) -> Iterator[tuple[int, int]]:
+    for radius in count(1):
+        for along, across in product(range(-radius, radius + 1), (-radius, radius)):
+            yield x + along, y + across
+            yield x + across, y + along

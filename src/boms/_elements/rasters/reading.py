@@ -1,0 +1,222 @@
+"""Images and labels as seen from the points' frame, read one piece at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import shapely
+from dask.local import get_sync
+from dask.optimization import cull
+from scipy import ndimage
+from xarray import DataArray, DataTree
+
+from boms._kernels.resample import averaged
+from boms._method.geometry.boxes import Box, bounds_of
+from boms._method.geometry.grid import Grid, is_inside, shrink
+from boms._method.geometry.polygons import apply_matrix
+
+# Up to this many pixels the finest level is cheap, and free of the rounding in the coarser ones.
+_SMALL_RASTER = 2**25
+_RECENT_CHUNKS = 4
+
+
+def pyramid(element: DataArray | DataTree) -> list[DataArray]:
+    """The element's levels, finest first."""
+    if isinstance(element, DataArray):
+        return [element]
+    levels = (next(iter(node.data_vars.values())) for node in element.children.values())
+    return sorted(levels, key=lambda level: -level.size)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a rectangle of pixels lies. Pixel (r, c) covers [c, c + 1) x [r, r + 1) before `matrix`."""
+
+    matrix: np.ndarray
+    shape: tuple[int, int]
+
+    @property
+    def pixel(self) -> float:
+        return float(np.sqrt(abs(np.linalg.det(self.matrix[:2, :2]))))
+
+    @property
+    def corners(self) -> np.ndarray:
+        rows, columns = self.shape
+        return apply_matrix(self.matrix, np.array([(0, 0), (columns, 0), (columns, rows), (0, rows)]))
+
+    def overlaps(self, box: Box) -> bool:
+        return bool(shapely.Polygon(self.corners).intersects(shapely.box(*box)))
+
+    def to_pixels(self, xy: np.ndarray) -> np.ndarray:
+        return apply_matrix(np.linalg.inv(self.matrix), xy)
+
+    def to_frame(self, positions: np.ndarray) -> np.ndarray:
+        return apply_matrix(self.matrix, positions)
+
+    def holds(self, xy: np.ndarray) -> np.ndarray:
+        column, row = self.to_pixels(xy).T
+        return is_inside(self.shape, row, column)
+
+    def span(self, box: Box, block: Sequence[int]) -> tuple[range, range]:
+        """The rows and columns under `box`, in whole blocks and with four to spare for interpolation."""
+        x0, y0, x1, y1 = bounds_of(self.to_pixels(np.array(list(product(box[::2], box[1::2])))))
+        rows, columns = (
+            range(max(int(low // step) - 4, 0) * step, min((int(high // step) + 5) * step, size))
+            for low, high, step, size in zip((y0, x0), (y1, x1), block, self.shape, strict=True)
+        )
+        return rows, columns
+
+    def block_for(self, pixel: float) -> tuple[int, int]:
+        """How many rows and columns fit into half a working pixel, and so may be averaged before resampling."""
+        across, down = pixel / 2 / np.hypot(*self.matrix[:2, :2]) + 1e-6
+        return int(np.clip(down, 1, self.shape[0])), int(np.clip(across, 1, self.shape[1]))
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """One plane's share of a chunk: pixels in memory, or the tasks that load them."""
+
+    plane: int
+    rows: range
+    columns: range
+    source: Any  # an array of just this share, or (graph, key, the share's index in the result)
+
+    def load(self, recent: dict) -> np.ndarray:
+        """`recent` keeps the last few whole chunks, as decoding one can take longer than using it."""
+        if isinstance(self.source, np.ndarray):
+            return self.source
+        graph, key, index = self.source
+        if key not in recent:
+            if len(recent) == _RECENT_CHUNKS:
+                del recent[next(iter(recent))]
+            recent[key] = get_sync(graph, key)
+        return np.asarray(recent[key][index])
+
+
+class Cutout:
+    """The chunks of a raster under a box. It pickles without the rest of the raster, and reads only when asked."""
+
+    def __init__(self, placement: Placement, chunks: list[_Chunk], n_planes: int, dtype: np.dtype) -> None:
+        self.placement, self._chunks, self._n_planes, self._dtype = placement, chunks, n_planes, dtype
+
+    def loaded(self, recent: dict) -> "Cutout":
+        chunks = [_Chunk(chunk.plane, chunk.rows, chunk.columns, chunk.load(recent).copy()) for chunk in self._chunks]
+        return Cutout(self.placement, chunks, self._n_planes, self._dtype)
+
+    def read(self, box: Box, block: Sequence[int] = (1, 1)) -> tuple[np.ndarray, tuple[int, int]]:
+        """The (planes, rows, columns) pixels under `box`, and the column and row of the first."""
+        rows, columns = self.placement.span(box, block)
+        if self._chunks:
+            first, last = self._chunks[0], self._chunks[-1]
+            rows = _common(rows, range(-(-first.rows.start // block[0]) * block[0], last.rows.stop))
+            columns = _common(columns, range(-(-first.columns.start // block[1]) * block[1], last.columns.stop))
+        pixels = np.zeros((self._n_planes, len(rows), len(columns)), self._dtype)
+        for chunk in self._chunks:
+            down, across = _common(rows, chunk.rows), _common(columns, chunk.columns)
+            if down and across:
+                share = chunk.load({})[_within(down, chunk.rows), _within(across, chunk.columns)]
+                pixels[chunk.plane, _within(down, rows), _within(across, columns)] = share
+        return pixels, (columns.start, rows.start)
+
+    def resample(self, grid: Grid) -> np.ndarray:
+        """Float32 (planes, rows, columns) on `grid`, averaged where it is coarser. The image's edge is continued."""
+        down, across = block = self.placement.block_for(grid.pixel)
+        pixels, (column, row) = self.read(grid.box, block)
+        if pixels.dtype.kind == "f":
+            np.nan_to_num(pixels, copy=False, posinf=0, neginf=0)
+        pixels = shrink(pixels, down, across)
+        corner = np.array([[across, 0, column], [0, down, row], [0, 0, 1]])
+        matrix = _grid_to_plane(grid, self.placement.matrix @ corner)
+        samples = int(np.clip(np.ceil(np.hypot(*matrix[:, :2]).max() - 0.5), 1, 4))
+        return np.stack([averaged(np.ascontiguousarray(plane), matrix, *grid.shape, samples) for plane in pixels])
+
+
+def nearest(plane: np.ndarray, matrix: np.ndarray, grid: Grid) -> np.ndarray:
+    """The value of a plane that `matrix` places, under each of the grid's pixel centres; zero outside it."""
+    if not plane.size:
+        return np.zeros(grid.shape, plane.dtype)
+    to_plane = _grid_to_plane(grid, matrix)[::-1]
+    offset = to_plane[:, 2] + 1e-7  # ties fall the same way in any tile
+    return ndimage.affine_transform(plane, to_plane[:, 1::-1], offset, grid.shape, order=0, mode="grid-constant")
+
+
+def _grid_to_plane(grid: Grid, matrix: np.ndarray) -> np.ndarray:
+    """The 2 x 3 matrix between the pixel centres of a grid and of the plane that `matrix` places."""
+    inverse = np.linalg.inv(matrix)
+    offset = apply_matrix(inverse, grid.to_frame(np.zeros((1, 2))))[0] - 0.5
+    return np.column_stack([inverse[:2, :2] * grid.pixel, offset])
+
+
+def _common(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def _within(part: range, whole: range) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
+
+
+class Level:
+    """Some channels of one level of a pyramid. A z-stack is seen as its maximum projection."""
+
+    def __init__(self, level: DataArray, channels: Sequence[int], matrix: np.ndarray) -> None:
+        if "z" in level.dims:
+            level = level.max("z")
+        self._array = da.asarray(level.transpose(..., "y", "x").data)
+        self._channels = channels
+        self.placement = Placement(matrix, self._array.shape[-2:])
+
+    @cached_property
+    def _graph(self) -> dict:
+        # Slicing a Dask array would carry the whole graph, and an image held in memory, into every task.
+        return dict(self._array.__dask_graph__())
+
+    @cached_property
+    def _edges(self) -> list[np.ndarray]:
+        return [np.cumsum((0, *sizes)) for sizes in self._array.chunks]
+
+    def cut(self, box: Box, pixel: float) -> Cutout:
+        """What resampling `box` at `pixel` needs."""
+        rows, columns = self.placement.span(box, self.placement.block_for(pixel))
+        chunks = []
+        for plane, channel in enumerate(self._channels):
+            wanted = [range(channel, channel + 1), rows, columns][-self._array.ndim :]
+            for parts in product(*map(_split, wanted, self._edges)):
+                numbers, shares, slices = zip(*parts, strict=True)
+                index = (*(part.start for part in slices[:-2]), *slices[-2:])
+                key = (self._array.name, *numbers)
+                held = getattr(self._graph[key], "value", self._graph[key])
+                source = held[index] if isinstance(held, np.ndarray) else (cull(self._graph, [key])[0], key, index)
+                chunks.append(_Chunk(plane, *shares[-2:], source))  # type: ignore[call-arg]
+        return Cutout(self.placement, chunks, len(self._channels), self._array.dtype)
+
+
+def _split(wanted: range, edges: np.ndarray) -> list[tuple[int, range, slice]]:
+    """For each chunk that holds some of `wanted`: its number, that part, and where the part lies in the chunk."""
+    if not wanted:
+        return []
+    first, last = np.searchsorted(edges, (wanted.start, wanted.stop - 1), side="right") - 1
+    chunks = {number: range(edges[number], edges[number + 1]) for number in range(first, last + 1)}
+    return [(n, _common(wanted, chunk), _within(_common(wanted, chunk), chunk)) for n, chunk in chunks.items()]
+
+
+class Raster:
+    """An image or labels element in the frame of a points element."""
+
+    def __init__(self, element: DataArray | DataTree, channels: Sequence[int], matrix: np.ndarray) -> None:
+        finest, *_ = levels = pyramid(element)
+        self._levels = [
+            Level(level, channels, matrix @ np.diag([*(finest.sizes[axis] / level.sizes[axis] for axis in "xy"), 1]))
+            for level in levels
+        ]
+        self.placement = self._levels[0].placement
+        self.bounds = bounds_of(self.placement.corners)
+
+    def level_for(self, pixel: float) -> Level:
+        """The coarsest level that is at least as fine as `pixel`; of a small raster, the finest."""
+        if np.prod(self.placement.shape) <= _SMALL_RASTER:
+            return self._levels[0]
+        return [self._levels[0], *(level for level in self._levels if level.placement.pixel <= pixel)][-1]

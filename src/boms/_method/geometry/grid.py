@@ -1,0 +1,107 @@
+"""The square pixel grid on which priors are worked out, in the frame of the molecules."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from boms._method.geometry.boxes import Box
+
+# A typical nucleus is this many working pixels in radius, whatever the units and the image's own grid.
+RADIUS = 6
+# Grids start at multiples of this many pixels, so that their coarser copies line up too.
+ALIGNMENT = 12
+_STEPS_PER_OCTAVE = 4
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A rectangle of the endless lattice that has a pixel corner at `anchor`."""
+
+    anchor: tuple[float, float]
+    pixel: float
+    start: tuple[int, int] = (0, 0)  # column and row, in the lattice, of pixel (0, 0)
+    shape: tuple[int, int] = (0, 0)  # rows and columns
+
+    def over(self, box: Box) -> "Grid":
+        """The rectangle of the same lattice that covers `box`."""
+        first, last = np.floor((np.reshape(box, (2, 2)) - self.anchor) / self.pixel / ALIGNMENT)
+        columns, rows = np.maximum(last - first + 1, 0) * ALIGNMENT
+        start = int(first[0]) * ALIGNMENT, int(first[1]) * ALIGNMENT
+        return replace(self, start=start, shape=(int(rows), int(columns)))
+
+    def grown(self, pixels: int) -> "Grid":
+        (column, row), (rows, columns) = self.start, self.shape
+        return replace(self, start=(column - pixels, row - pixels), shape=(rows + 2 * pixels, columns + 2 * pixels))
+
+    def within(self, other: "Grid") -> "Grid":
+        """The part that also lies in `other`."""
+        first = np.maximum(self.start, other.start)
+        end = np.minimum(np.add(self.start, self.shape[::-1]), np.add(other.start, other.shape[::-1]))
+        columns, rows = np.maximum(end - first, 0).tolist()
+        return replace(self, start=(int(first[0]), int(first[1])), shape=(rows, columns))
+
+    def slices_in(self, other: "Grid") -> tuple[slice, slice]:
+        column, row = np.subtract(self.start, other.start)
+        return slice(row, row + self.shape[0]), slice(column, column + self.shape[1])
+
+    @property
+    def empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def box(self) -> Box:
+        (x0, y0), (x1, y1) = self.to_frame(np.array([(0, 0), self.shape[::-1]]) - 0.5).tolist()
+        return x0, y0, x1, y1
+
+    def to_frame(self, positions: np.ndarray) -> np.ndarray:
+        """Positions given as (column, row), with whole numbers at pixel centres, as x and y."""
+        return (positions + self.start + 0.5) * self.pixel + self.anchor
+
+    def pixel_of(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row and column under each position; they may lie outside the rectangle."""
+        column, row = (
+            np.floor((xy[:, axis] - self.anchor[axis]) / self.pixel).astype(np.int64) - self.start[axis]
+            for axis in (0, 1)
+        )
+        return row, column
+
+    def holds(self, xy: np.ndarray) -> np.ndarray:
+        return is_inside(self.shape, *self.pixel_of(xy))
+
+
+def lattice_for(tissue: Box, radius: float) -> Grid:
+    """A lattice on which `radius` is about `RADIUS` pixels.
+
+    It is tied to the tissue's bounds, and its pixel moves in steps. So the same tissue gets the very same lattice in
+    other units, at an offset, or under an image on another grid, where the estimate of `radius` differs a little.
+    """
+    span = max(tissue[2] - tissue[0], tissue[3] - tissue[1]) or radius
+    steps = np.round(_STEPS_PER_OCTAVE * np.log2(radius / RADIUS / span))
+    return Grid((float(tissue[0]), float(tissue[1])), float(span * 2 ** (steps / _STEPS_PER_OCTAVE)))
+
+
+def is_inside(shape: tuple[int, ...], row: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return (row >= 0) & (row < shape[0]) & (column >= 0) & (column < shape[1])
+
+
+def values_at(image: np.ndarray, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """The image's pixels, and zero outside it."""
+    inside = is_inside(image.shape, row, column)
+    values = np.zeros(len(row), image.dtype)
+    values[inside] = image[row[inside], column[inside]]
+    return values
+
+
+def shrink(image: np.ndarray, down: int, across: int) -> np.ndarray:
+    """Float32 means of blocks of pixels over the last two axes; incomplete blocks are left out."""
+    rows, columns = image.shape[-2] // down, image.shape[-1] // across
+    if down == across == 1:
+        return image.astype(np.float32)
+    strips = image[..., : rows * down : down, :].astype(np.float32)
+    for offset in range(1, down):
+        strips += image[..., offset : rows * down : down, :]
+    total = strips[..., : columns * across : across].copy()
+    for offset in range(1, across):
+        total += strips[..., offset : columns * across : across]
+    total /= down * across
+    return total

@@ -1,0 +1,133 @@
+"""Neighbourhood gene expression (Eq. 1), centred and reduced by PCA.
+
+No molecules-by-genes array is ever made: a molecule's reduced vector is the sum of its neighbours' rows of a
+genes-by-components table.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from boms._kernels import vector
+from boms._kernels.strips import Strips
+from boms._method.geometry.frame import Frame
+from boms._method.scale.spacing import neighbourhood_radius
+
+N_COMPONENTS = 50
+SAMPLED_MOLECULES = 250_000  # in all sampled neighbourhoods together
+SMALL_INPUT = 40_000  # up to here, shortcuts would save no time worth having
+_WIDTH_MULTIPLE = 10  # the kernels sum this many columns at a time
+_POWER_STEPS = 3
+_FEWEST_COMPONENTS = 30
+
+
+@dataclass(frozen=True)
+class Loadings:
+    """What each gene adds to a reduced NGE vector, with the centring folded in. Spare columns are zero."""
+
+    table: np.ndarray
+    n_components: int
+
+
+@cache
+def blas() -> ThreadpoolController:
+    """Matrices here are small: more BLAS threads cost time, and their number would change the rounding."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+def pad_columns(table: np.ndarray, multiple: int) -> np.ndarray:
+    padded = np.zeros((len(table), -(-table.shape[1] // multiple) * multiple), np.float32)
+    padded[:, : table.shape[1]] = table
+    return padded
+
+
+def suitable_neighbors(crowd: float, n_genes: int) -> int:
+    """K for `crowd` molecules within a bandwidth: fewer than a cell holds, yet above the panel's noise."""
+    return int(np.clip(5 * round(np.sqrt(max(crowd, 0) * np.clip(n_genes / 400, 1, 2.5))), 10, 300))
+
+
+def sample_neighbourhoods(strips: Strips, gene: np.ndarray, k: int, total: int = SAMPLED_MOLECULES) -> np.ndarray:
+    """The genes of neighbourhoods, a row each in a shuffled order, and about `total` in all. `gene` is in strip order.
+
+    Centres are drawn by a hash of their rough place, so that rounding the positions otherwise hardly changes the draw.
+    """
+    column, row = np.floor(strips.position[:2] * 32).clip(-(2**30), 2**30).astype(np.int32).view(np.uint32)
+    draw = column * np.uint32(0x9E3779B1) + row * np.uint32(0x85EBCA77) + gene.astype(np.uint32) * np.uint32(0xC2B2AE3D)
+    draw = (draw ^ (draw >> 15)) * np.uint32(0x2C1B3C6D)
+    wanted = len(gene) if len(gene) <= SMALL_INPUT else max(total // k, 2000)
+    rows = np.flatnonzero(draw <= max(int(min(wanted / len(gene), 1) * (2**32 - 1)), draw.min()))
+    queries = Strips(strips.position.take(rows, axis=1), 0.5, gene.take(rows))
+    bags = gene.take(vector.neighbours.nearest(queries, strips, k))
+    return bags[np.argsort(draw[rows][queries.order], kind="stable")]
+
+
+def fit_loadings(bags: np.ndarray, n_genes: int, n_components: int = N_COMPONENTS, kept: float = 1) -> Loadings:
+    """PCA of sampled neighbourhoods. A panel no larger than `n_components` is only centred.
+
+    The last components are left out, a few at a time, while the others hold the share `kept` of their variance.
+    """
+    n, k = bags.shape
+    mean = np.bincount(bags.ravel(), minlength=n_genes) / n
+    if n_genes <= n_components:
+        axes = np.eye(n_genes)
+    else:
+        with blas().limit(limits=1):
+            axes, variances = _principal_axes(bags, mean)
+        needed = 1 + int(np.count_nonzero(np.cumsum(variances[:n_components]) < kept * variances[:n_components].sum()))
+        if kept < 1:
+            n_components = min(n_components, max(-(-needed // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, _FEWEST_COMPONENTS))
+        axes = axes[:, :n_components]
+    return Loadings(pad_columns(axes - mean @ axes / k, _WIDTH_MULTIPLE), axes.shape[1])
+
+
+def _principal_axes(bags: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Subspace iteration from the commonest genes, whose cost hardly grows with the panel."""
+    products, n_genes = vector.bags, len(mean)
+    width = min(2 * products.COLUMN_MULTIPLE, n_genes)
+
+    def covariance_times(basis: np.ndarray) -> np.ndarray:
+        scores = products.times(bags, pad_columns(basis - mean @ basis / bags.shape[1], products.COLUMN_MULTIPLE))
+        return products.transposed_times(bags, scores, n_genes)[:, :width] / np.float64(len(bags))
+
+    basis = np.zeros((n_genes, width))
+    basis[np.argsort(-mean, kind="stable")[:width], np.arange(width)] = 1
+    for _ in range(_POWER_STEPS if width < n_genes else 0):
+        basis = np.linalg.qr(covariance_times(basis))[0]
+    variances, rotation = np.linalg.eigh(basis.T @ covariance_times(basis))
+    axes = basis @ rotation[:, ::-1]
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(width)]), variances[::-1]
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Groups of molecules that move as one."""
+
+    position: np.ndarray  # (3, n)
+    features: np.ndarray  # (n, width)
+    mass: np.ndarray
+    parent: np.ndarray  # the particle that each molecule, or each particle of the step before, is in
+
+
+def reduced_expression(strips: Strips, gene: np.ndarray, k: int, loadings: Loadings, radius: float = 0) -> Particles:
+    """Reduced NGE vectors, shared by molecules within `radius` of each other. `gene` is in strip order."""
+    groups, nothing = strips.copy(), np.empty((len(gene), 0), np.float32)
+    mass, _, parent = vector.shift.merge(groups, nothing, np.ones(len(gene), np.float32), radius, 0, nothing)
+    features = vector.neighbours.neighbour_sums(groups, strips, k, gene, loadings.table)
+    return Particles(np.ascontiguousarray(groups.position), features, mass, parent)
+
+
+def neighbourhood_components(
+    xy: np.ndarray, gene: np.ndarray, n_genes: int, n_neighbors: int, n_components: int
+) -> np.ndarray:
+    """Reduced NGE vectors of molecules in any order, in one piece."""
+    gene = gene.astype(np.int32)
+    position = Frame.around(xy, neighbourhood_radius(xy, 20)).enter(*xy.T)
+    strips = Strips(position, 1, gene)
+    gene = gene[strips.order]
+    loadings = fit_loadings(sample_neighbourhoods(strips, gene, n_neighbors), n_genes, n_components)
+    result = np.empty((len(gene), loadings.n_components), np.float32)
+    particles = reduced_expression(strips, gene, n_neighbors, loadings)
+    result[strips.order] = particles.features[particles.parent, : loadings.n_components]
+    return result

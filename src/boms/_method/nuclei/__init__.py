@@ -1,0 +1,1 @@
+"""Nuclei and flows from stains, masks and outlines."""

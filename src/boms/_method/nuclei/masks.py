@@ -1,0 +1,136 @@
+"""Nuclei from what is not a stain: label masks, outlines, and ids or flags on molecules."""
+
+import numpy as np
+import shapely
+from scipy import ndimage, sparse
+from scipy.spatial import KDTree
+from skimage import measure, segmentation
+
+from boms._method.geometry.grid import RADIUS, Grid, values_at
+
+# No nucleus within this many radii of a spot: the prior is taken to be blank there.
+_VOID = 9
+_NEAR_NUCLEUS = 3
+
+
+def moments(xy: np.ndarray, codes: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The size, centre and (xx, xy, yy) covariance of the positions with each code from 1 to `n`."""
+    sizes = np.bincount(codes, minlength=n + 1)[1:]
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(codes, values, n + 1)[1:] / sizes
+
+    centres = np.column_stack([mean(xy[:, 0]), mean(xy[:, 1])])
+    dx, dy = (xy - centres[codes - 1]).T
+    return sizes, centres, np.column_stack([mean(dx * dx), mean(dx * dy), mean(dy * dy)])
+
+
+def mask_moments(mask: np.ndarray, offset: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`moments` over the areas of a mask's objects 1..n, as (column, row) plus `offset`, pixel centres being whole."""
+    row, column = np.nonzero(mask)
+    positions = np.column_stack([column + offset[0], row + offset[1]])
+    sizes, centres, covariances = moments(positions, mask[row, column], int(mask.max(initial=0)))
+    return sizes, centres, covariances + np.array([1, 0, 1]) / 12
+
+
+def polygon_moments(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and (xx, xy, yy) covariances of valid polygons and multipolygons of positive area."""
+    centres = shapely.get_coordinates(shapely.centroid(polygons))
+    parts, of_part = shapely.get_parts(shapely.orient_polygons(polygons), return_index=True)
+    rings, of_ring = shapely.get_rings(parts, return_index=True)
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    owner = of_part[of_ring[ring]]
+    x, y = (corners - centres[owner]).T
+    x0, y0, x1, y1 = x[:-1], y[:-1], x[1:], y[1:]
+    cross = (x0 * y1 - x1 * y0) * (ring[:-1] == ring[1:])
+    terms = (x0 * x0 + x0 * x1 + x1 * x1, x0 * y0 + x1 * y1 + (x0 * y1 + x1 * y0) / 2, y0 * y0 + y0 * y1 + y1 * y1)
+    sums = np.column_stack([np.bincount(owner[:-1], term * cross, len(polygons)) for term in terms])
+    return centres, sums / (12 * shapely.area(polygons)[:, None])
+
+
+def transform_covariances(covariances: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    (a, b), (c, d) = linear
+    xx, xy, yy = covariances.T
+    return np.column_stack(
+        [
+            a * a * xx + 2 * a * b * xy + b * b * yy,
+            a * c * xx + (a * d + b * c) * xy + b * d * yy,
+            c * c * xx + 2 * c * d * xy + d * d * yy,
+        ]
+    )
+
+
+def typical_radius(areas: np.ndarray) -> float:
+    """The median radius, with weights such that neither crumbs nor a few clumps decide it."""
+    radii = np.sqrt(areas / np.pi)
+    return float(np.quantile(radii, 0.5, weights=radii, method="inverted_cdf"))
+
+
+def split_distant(xy: np.ndarray, ids: np.ndarray, gap: float) -> np.ndarray:
+    """Codes 1..n that part equal ids where they lie apart: never within `gap`, always beyond three times that."""
+    if not len(xy):
+        return np.zeros(0, np.int32)
+    keys = np.column_stack([2 * np.unique(ids, return_inverse=True)[1], np.floor(xy / gap)])
+    order = np.lexsort(keys.T)
+    is_new = np.r_[True, np.diff(keys[order], axis=0).any(axis=1)]
+    squares = keys[order[is_new]]
+    first, second = KDTree(squares).query_pairs(1.5, output_type="ndarray").T
+    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), shape=(len(squares),) * 2)
+    codes = np.empty(len(xy), np.int32)
+    codes[order] = sparse.csgraph.connected_components(links, directed=False)[1][np.cumsum(is_new) - 1] + 1
+    return codes
+
+
+def separate_objects(labels: np.ndarray, radius: float | None = None, offset: tuple[int, int] = (0, 0)) -> np.ndarray:
+    """A mask with objects 1..n, one per connected patch of one positive value.
+
+    Given the objects' `radius` in pixels, patches of one value that lie close together stay one object.
+    """
+    if labels.dtype.kind in "if":
+        labels = np.where(labels > 0, labels, 0)
+    mask = measure.label(labels.astype(np.int64) if labels.dtype.kind == "f" else labels).astype(np.int32)
+    if radius is None:
+        return mask
+    inside = mask > 0
+    values = np.zeros(mask.max(initial=0), labels.dtype)
+    values[mask[inside] - 1] = labels[inside]
+    if len(np.unique(values)) == len(values):
+        return mask
+    return np.r_[np.int32(0), split_distant(mask_moments(mask, offset)[1], values, 2 * radius)][mask]
+
+
+def clump_radius(xy: np.ndarray, guess: float) -> float:
+    """The radius of the discs in which positions lie, from how fast the density round each falls off."""
+    edges = guess * np.geomspace(1 / 8, 12, 41)
+    probes = xy[np.lexsort(xy.T)[:: len(xy) // 3000 + 1]]
+    pairs = KDTree(probes).count_neighbors(KDTree(xy), np.r_[guess / 100, edges])
+    density = (pairs[1:] - pairs[0]) / edges**2  # the mean within each distance, which is steadier than that at it
+    peak = int(np.argmax(density))
+    fallen = np.flatnonzero(density[peak:] < (density[peak] + density[peak:].min()) / 2)
+    return float(edges[peak + fallen[0]] / 1.1) if len(fallen) else guess
+
+
+def clumps(xy: np.ndarray, grid: Grid) -> np.ndarray:
+    """Codes 1..n that group positions on a working grid by the peak of their density."""
+    row, column = grid.pixel_of(xy)
+    counts = np.bincount(row * grid.shape[1] + column, minlength=np.prod(grid.shape)).reshape(grid.shape)
+    density = ndimage.gaussian_filter(counts.astype(np.float32), 0.42 * RADIUS, mode="constant", truncate=3)
+    basins = segmentation.watershed(-density, connectivity=2, mask=density > 0)
+    return np.unique(basins[row, column], return_inverse=True)[1].astype(np.int32) + 1
+
+
+def outside_voids(xy: np.ndarray, centres: np.ndarray, grid: Grid) -> np.ndarray:
+    """Which positions lie in no wide disc that is free of nuclei, as a blank part of an image is."""
+    (column, row), (rows, columns) = (
+        np.divide(grid.start, RADIUS).astype(int),
+        np.divide(grid.shape, RADIUS).astype(int),
+    )
+    coarse = Grid(grid.anchor, grid.pixel * RADIUS, (column, row), (rows, columns))
+    free = np.ones(coarse.shape, bool)
+    free[coarse.pixel_of(centres[coarse.holds(centres)])] = False
+    if free.all():
+        return np.zeros(len(xy), bool)
+    cores = ndimage.distance_transform_edt(free) > _VOID
+    if not cores.any():
+        return np.ones(len(xy), bool)
+    return values_at(ndimage.distance_transform_edt(~cores) > _VOID - _NEAR_NUCLEUS, *coarse.pixel_of(xy))

@@ -1,0 +1,1 @@
+"""From mean shift's groups to cells."""

@@ -1,0 +1,1 @@
+"""The size of cells and the thickness of the tissue."""

@@ -1,0 +1,219 @@
+"""Which element or column is the prior, and of what kind."""
+
+import re
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+from spatialdata import SpatialData
+from spatialdata.transformations import get_transformation
+
+from boms._elements.lookup import shared_system, to_system
+from boms._elements.rasters.reading import Raster, pyramid
+from boms._elements.runs.record import runs
+from boms._log import logger
+from boms._method.geometry.boxes import bounds_of
+from boms._priors.column import interpret_column, marks_any, partitions
+from boms._priors.kinds import ColumnPrior, Fitted, FlowPrior, LabelsPrior, Prior, ShapesPrior, StainPrior
+from boms._priors.windows import Window
+
+__all__ = ["Fitted", "Prior", "Window", "channel_names", "find_prior", "stain_channels", "stain_images"]
+
+Channel = str | int | None
+
+_NUCLEI = re.compile(r"nucle(us|i|ar)|(?<![a-z])nucs?(?![a-z])", re.IGNORECASE)
+_NOT_OUTLINES = re.compile(r"expan|dilat", re.IGNORECASE)
+_NUCLEUS_COLUMN = re.compile(r"((overlaps|in|is)[_ ]?)?nucle(us|i|ar)([_ ]?(id|label)s?)?|cellcomp", re.IGNORECASE)
+_STAIN = re.compile(r"dapi|hoechst|nucle(us|i|ar)", re.IGNORECASE)
+_OTHER_STAIN = re.compile(r"poly[-_ (]*(a|d?t)|^dna", re.IGNORECASE)
+_HISTOLOGY = re.compile(r"(?<![a-z])(h&e|hne|he|h_e|h_and_e)(?![a-z])", re.IGNORECASE)
+_XENIUM_DAPI = ("morphology_focus", "morphology_mip")  # early readers left their only channel unnamed
+
+
+def find_prior(
+    sdata: SpatialData,
+    points: dd.DataFrame,
+    prior: str | None,
+    *,
+    channel: Channel = None,
+    membrane_channel: Channel = None,
+    coordinate_system: str | None = None,
+) -> Prior | None:
+    """The prior in the own frame of `points`; None if there is to be none, or if "auto" finds none."""
+    if prior is not None and not isinstance(prior, str):
+        raise TypeError(
+            f'`prior` must be the name of an element or points column, "auto" or None; got {type(prior).__name__}.'
+        )
+    if prior is None:
+        _refuse_channels(channel, membrane_channel, "`prior` is None")
+        return None
+    if prior != "auto":
+        return _named(sdata, points, prior, channel, membrane_channel, coordinate_system)
+
+    # Asking for a channel is asking for an image.
+    wants_image = channel is not None or membrane_channel is not None
+    names = [*([] if wants_image else _nucleus_names(sdata, points)), *stain_images(sdata, channel)]
+    if wants_image and not names:
+        offered = {name: channel_names(image) for name, image in sdata.images.items()}
+        wanted = "a nuclear stain" if channel is None else f"the `channel` {channel!r}"
+        raise ValueError(f"No image has {wanted}. The images and their channels are: {offered}.")
+    names = [name for name in names if _is_placed(sdata, points, name, coordinate_system)]
+    candidates = (_named(sdata, points, name, channel, membrane_channel, coordinate_system) for name in names)
+    chosen = _first_with_data(candidates, points) if len(names) > 1 else next(candidates, None)
+    if chosen is None:
+        logger.info("Found no nuclei or nuclear stain; using transcripts alone. `prior` can name one.")
+    else:
+        detail = "" if chosen.channel is None else f", channel {chosen.channel!r}"
+        logger.info("Using %r%s as the prior; prior=None uses transcripts alone.", chosen.name, detail)
+    return chosen
+
+
+def channel_names(image: Any) -> list[str | int]:
+    return pyramid(image)[0].coords["c"].to_numpy().tolist()
+
+
+def stain_images(sdata: SpatialData, channel: Channel = None) -> list[str]:
+    """The images with this channel or, without one, with a channel named as a nuclear stain; the likeliest first."""
+    ranks = {}
+    planes = {name: int(plane[1]) for name in sdata.images if (plane := re.search(r"_z(\d+)$", name))}  # MERSCOPE
+    for name, image in sdata.images.items():
+        channels = channel_names(image)
+        named = any(_STAIN.search(str(each)) for each in channels)
+        unnamed = len(channels) == 1 and str(channels[0]).isdigit()
+        is_stain = named or (len(channels) == 1 and bool(_STAIN.search(name))) or (unnamed and name in _XENIUM_DAPI)
+        histology = _HISTOLOGY.search(name) and not named
+        if is_stain if channel is None else _position(channels, channel) is not None and not histology:
+            off_middle = abs(planes[name] - np.median(list(planes.values()))) if name in planes else 0
+            ranks[name] = (not is_stain, "z" in pyramid(image)[0].dims, name != _XENIUM_DAPI[0], off_middle, name)
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def stain_channels(name: str, image: Any, channel: Channel, membrane_channel: Channel) -> list[int]:
+    """The positions of the stain and, if one is asked for, of the membrane stain."""
+    channels = channel_names(image)
+    if channel is None:
+        likely = [each for pattern in (_STAIN, _OTHER_STAIN) for each in channels if pattern.search(str(each))]
+        if not likely and len(channels) > 1:
+            raise ValueError(f"Name the nuclear stain of {name!r} with `channel`. Its channels are: {channels}.")
+        channel = (likely or channels)[0]
+    positions = []
+    for argument, wanted in (("channel", channel), ("membrane_channel", membrane_channel)):
+        if wanted is not None:
+            position = _position(channels, wanted)
+            if position is None:
+                raise ValueError(f"`{argument}`: {name!r} has no channel {wanted!r}. It has: {channels}.")
+            positions.append(position)
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"`membrane_channel` must differ from the nuclear stain, {channels[positions[0]]!r}.")
+    return positions
+
+
+def _position(channels: list[str | int], wanted: str | int) -> int | None:
+    """By name, then by name in any letter case, then by number."""
+    for spelling in (str, lambda name: str(name).lower()):
+        if spelling(wanted) in (names := [spelling(each) for each in channels]):
+            return names.index(spelling(wanted))
+    is_index = isinstance(wanted, Integral) and not isinstance(wanted, bool) and 0 <= int(wanted) < len(channels)
+    return int(wanted) if is_index else None
+
+
+def _refuse_channels(channel: Channel, membrane_channel: Channel, reason: str) -> None:
+    for argument, value in (("channel", channel), ("membrane_channel", membrane_channel)):
+        if value is not None:
+            raise ValueError(f"`{argument}` chooses a channel of a stain image, but {reason}.")
+
+
+def _element(sdata: SpatialData, name: str) -> Any:
+    return next((kind[name] for kind in (sdata.images, sdata.labels, sdata.shapes) if name in kind), None)
+
+
+def _named(
+    sdata: SpatialData, points: dd.DataFrame, name: str, channel: Channel, membrane: Channel, system: str | None
+) -> Prior:
+    element = _element(sdata, name)
+    if element is None and name not in points.columns:
+        raise ValueError(
+            f"`prior`: nothing is named {name!r}. There are the images {list(sdata.images)}, the labels "
+            f"{list(sdata.labels)}, the shapes {list(sdata.shapes)} and the points columns {list(points.columns)}."
+        )
+    if name not in sdata.images:
+        _refuse_channels(channel, membrane, f"the prior {name!r} is not an image")
+    if element is None:
+        return ColumnPrior(name, points, interpret_column(points, name))
+
+    system = shared_system([points, element], system)
+    of_points, of_element = to_system(points, system), to_system(element, system)
+    if not all(np.isfinite(matrix).all() and np.linalg.det(matrix) for matrix in (of_points, of_element)):
+        raise ValueError(f"The transformation of the points or of {name!r} into {system!r} cannot be inverted.")
+    matrix = np.linalg.solve(of_points, of_element)
+    if name in sdata.shapes:
+        return ShapesPrior(name, element, matrix, system)
+    if name in sdata.labels:
+        return LabelsPrior(name, element, Raster(element, [0], matrix), system)
+
+    channels = channel_names(element)
+    if channel is None and membrane is None and _may_be_flows(element):
+        x_first = re.search(r"(?<![a-z])d?x$", str(channels[0]), re.IGNORECASE)
+        return FlowPrior(name, element, Raster(element, [1, 0] if x_first else [0, 1], matrix), system)
+    positions = stain_channels(name, element, channel, membrane)
+    stain = StainPrior(name, element, Raster(element, positions, matrix), system)
+    stain.channel = channels[positions[0]]
+    stain.membrane_channel = None if membrane is None else channels[positions[1]]
+    return stain
+
+
+def _may_be_flows(image: Any) -> bool:
+    channels = channel_names(image)
+    stained = any(pattern.search(str(each)) for pattern in (_STAIN, _OTHER_STAIN) for each in channels)
+    return len(channels) == 2 and pyramid(image)[0].dtype.kind in "fi" and not stained
+
+
+def _nucleus_names(sdata: SpatialData, points: dd.DataFrame) -> list[str]:
+    """Outlines before masks, which are slower to read, and both before columns, which lack the nuclei's shapes."""
+    own = {name for run in runs(sdata) for name in (*run.elements, *run.columns)}
+    elements = [name for kind in (sdata.shapes, sdata.labels) for name in sorted(kind)]
+    columns = sorted((name for name in points.columns if _NUCLEUS_COLUMN.fullmatch(str(name))), key=_is_flag_name)
+    names = [name for name in elements if _NUCLEI.search(name) and not _NOT_OUTLINES.search(name)] + columns
+    return [name for name in names if name not in own]
+
+
+def _is_flag_name(name: str) -> bool:
+    return not name.lower().startswith("nucle")
+
+
+def _is_placed(sdata: SpatialData, points: dd.DataFrame, name: str, system: str | None) -> bool:
+    element = _element(sdata, name)
+    if element is None:
+        return True
+    shared = get_transformation(points, get_all=True).keys() & get_transformation(element, get_all=True).keys()
+    placed = bool(shared) if system is None else system in shared
+    if not placed:
+        logger.info("Skipping %r, which is not in a coordinate system with the points.", name)
+    return placed
+
+
+def _first_with_data(candidates: Iterator[Prior], points: dd.DataFrame) -> Prior | None:
+    """The first that has data among the points, else the very first: it may yet meet other points of the run."""
+    first = None
+    boxes = None
+    for candidate in candidates:
+        first = first or candidate
+        if candidate.column_ids is not None:
+            has_data = marks_any(points, candidate.column_ids)
+        elif boxes is not None:
+            has_data = any(map(candidate.overlaps, boxes))
+        else:
+            boxes = []
+            for frame in partitions(points, ["x", "y"]):
+                xy = frame.to_numpy(float)
+                if len(xy := xy[np.isfinite(xy).all(axis=1)]):
+                    boxes.append(bounds_of(xy))
+                    if candidate.overlaps(boxes[-1]):
+                        return candidate
+            has_data = False
+        if has_data:
+            return candidate
+        logger.info("Skipping %r, which has no data where the molecules lie.", candidate.name)
+    return first

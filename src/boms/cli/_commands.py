@@ -1,0 +1,179 @@
+"""What each command does. Outputs are checked before any work, and before the seconds that imports take."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import boms
+from boms._files import atomic_output, is_taken, refuse_existing
+from boms._keys import ResultKeys
+from boms._optional import require
+from boms.io._readers.store import is_store
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
+_READING = ("x", "y", "z", "feature_key", "decimal", "image", "mask", "pixel_size", "origin", "scratch")
+
+
+def _existing_parent(path: Path) -> Path:
+    return next(parent for parent in path.absolute().parents if parent.exists())
+
+
+def _check_output(path: Path, overwrite: bool, *inputs: Path) -> None:
+    for source in inputs:
+        if source.resolve().is_relative_to(path.resolve()):
+            raise ValueError(f"Writing {path} would replace the input {source}. Choose another path.")
+        if is_store(source) and path.resolve().is_relative_to(source.resolve()):
+            raise ValueError(f"{path} is inside the store {source}. Choose a path outside it.")
+    refuse_existing(path, overwrite=overwrite)
+    folder = _existing_parent(path)
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
+
+
+def _read(path: Path, options: dict[str, Any]) -> SpatialData:
+    """Read `path`, taking the reading options out of `options`."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    if [name.lower() for name in options.get("exclude", [])] == ["none"]:
+        options["exclude"] = None
+    # Collecting garbage among the modules' lasting objects would slow the imports, the work and the exit.
+    gc.disable()
+    try:
+        read = boms.io.read
+    finally:
+        gc.freeze()
+        gc.enable()
+    reading = {name: options.pop(name) for name in _READING if name in options}
+    if is_store(path) and "feature_key" in reading:  # for this run only: the store keeps its own
+        options["feature_key"] = reading.pop("feature_key")
+    return read(path, **reading)
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    client = require("distributed", extra="cluster").Client
+    try:
+        return client(address)
+    except OSError as error:
+        raise ConnectionError(f"No Dask scheduler answers at {address}: {error}") from error
+
+
+def _summary(sdata: SpatialData, key: str) -> str:
+    from boms._elements.runs.record import runs
+
+    [run] = (run for run in runs(sdata) if run.key == key)
+    cells = sdata.tables[run.table].obs
+    molecules = sum(len(sdata.points[name]) for name in run.points)
+    counted = int(cells["n_molecules"].sum())
+    lines = {
+        "Cells": f"{len(cells):,}",
+        "Counted in cells": f"{counted:,} of the {molecules:,} molecules read",
+        "Median cell": f"{cells['n_molecules'].median():,.0f} molecules of {cells['n_genes'].median():,.0f} genes",
+        "Spatial bandwidth": f"{run.params['spatial_bandwidth']:.3g}",
+    }
+    if "has_nucleus" in cells and cells["has_nucleus"].any():
+        lines["With a nucleus"] = f"{cells['has_nucleus'].mean():.0%}"
+    return "\n".join(f"{name:<19}{value}" for name, value in lines.items())
+
+
+def segment(
+    input: Path,
+    output: Path,
+    overwrite: bool,
+    report: Path | Literal[False] | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> None:
+    """Read, segment, save and report."""
+    key = options.get("key_added", "boms")
+    inputs = [path for path in (input, options.get("image"), options.get("mask")) if path]
+    in_place = is_store(input) and input.resolve() == output.resolve()
+    if not in_place:
+        _check_output(output, overwrite, *inputs)
+        if is_taken(output) and not is_store(output):
+            raise FileExistsError(f"{output} exists and is not a SpatialData store. Choose another path.")
+    if report is None:
+        whole = output.resolve() if output.name in ("", "..") else output
+        report = whole.with_name(f"{whole.stem}{'' if key == 'boms' else f'_{key}'}_report.html")
+    if report:
+        _check_output(report, overwrite, *inputs, output)
+        if report.resolve().is_relative_to(output.resolve()) or report.is_dir():
+            raise ValueError(f"The report must be a file outside {output}, got {report}.")
+
+    # Beside the output there is room, and a cluster's workers have access.
+    options.setdefault("scratch", _existing_parent(output))
+    sdata = _read(input, options)
+    if in_place and not overwrite and ResultKeys(key).table in sdata.tables:
+        raise FileExistsError(
+            f"{output} already has results under {key!r}. Choose another `key_added`, or overwrite=True."
+        )
+    with _cluster(scheduler):
+        boms.tl.segment(sdata, overwrite=overwrite, **options)
+        boms.io.save(sdata, output, overwrite=overwrite)
+    print(f"{_summary(sdata, key)}\n{'Store':<19}{output}", flush=True)
+    if report:
+        boms.pl.report(sdata, report, key=key, overwrite=overwrite)
+        print(f"{'Report':<19}{report}")
+
+
+def compare(input: Path, keys: list[str], overwrite: bool, output: Path | None = None, **options: Any) -> None:
+    """Print the scores, a segmentation to a column."""
+    if output:
+        _check_output(output, overwrite, input)
+        if not output.name.lower().endswith((".csv", ".csv.gz")):
+            raise ValueError(f"The scores are written as CSV, so {output} must end in .csv.")
+    sdata = _read(input, options)
+    scores = boms.tl.compare(sdata, keys, **options)
+    shown = scores.map("{:.3f}".format, na_action="ignore").fillna("-").T.rename_axis(columns=None)
+    for name in scores.columns[scores.columns.str.match("n_|median_")]:
+        shown.loc[name] = scores[name].map("{:,.0f}".format)
+    print(f"Scored against {scores.attrs['reference']}\n{shown.to_string()}")
+    if output:
+        import pyarrow as pa
+
+        from boms.io._exports.spreadsheets import write_tables
+
+        with atomic_output(output, overwrite=overwrite) as draft:
+            write_tables([pa.Table.from_pandas(scores.reset_index(), preserve_index=False)], draft)
+
+
+def export(input: Path, output: Path, overwrite: bool, **options: Any) -> None:
+    """Write one of the formats of `boms.io.export`."""
+    _check_output(output, overwrite, input)
+    boms.io.export(_read(input, {}), output, overwrite=overwrite, **options)
+
+
+def _demo_names() -> Iterator[Path]:
+    yield Path("boms_demo.png")
+    yield from (Path(f"boms_demo_{number}.png") for number in count(2))
+
+
+def demo(overwrite: bool, output: Path | None = None) -> None:
+    """Segment the bundled tissue, and show the cells beside the true ones."""
+    output = output or next(name for name in _demo_names() if overwrite or not name.exists())
+    _check_output(output, overwrite)
+    from matplotlib.backend_bases import FigureCanvasBase
+    from matplotlib.figure import Figure
+
+    if output.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"{output} must end in .png, .pdf, .svg or another picture format.")
+    sdata = boms.datasets.tissue()
+    boms.tl.segment(sdata)
+    figure = Figure(figsize=(13, 6.5), layout="constrained")
+    panels = boms.pl.segmentations(sdata, ["boms", "true_cells"], unit="µm", ax=figure.subplots(1, 2))
+    for panel, title in zip(panels, ("Cells found by boms", "True cells of the simulated tissue"), strict=True):
+        panel.set_title(title)
+    with atomic_output(output, overwrite=overwrite) as draft:
+        figure.savefig(draft, dpi=130)
+    f1 = boms.metrics.f1(*(sdata["transcripts"][name].compute() for name in ("true_cell", "boms_cell")))
+    print(f"{_summary(sdata, 'boms')}\n{'True cells':<19}{len(sdata['true_cells']):,}, found with an F1 of {f1:.3f}")
+    print(f"{'Picture':<19}{output}")

@@ -1,0 +1,132 @@
+"""Exports with an entry per cell."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.io
+import shapely
+from anndata import AnnData
+from geopandas import GeoSeries
+from scipy import sparse
+from spatialdata import SpatialData
+from spatialdata.transformations import get_transformation
+
+from boms._elements.lookup import to_system
+from boms._elements.runs.record import Run
+from boms._keys import INSTANCE, REGION
+from boms._log import logger
+from boms._priors.choice import stain_images
+from boms.io._batches import to_arrow
+from boms.io._exports import spreadsheets as _csv
+
+
+def write_h5ad(table: AnnData, path: Path) -> None:
+    """Write the table with all that the user has added."""
+    table = table.copy()  # writing turns its text columns into categories
+    for frame in (table.obs, table.var):
+        frame.index = frame.index.astype(object)  # pandas 3's strings get an encoding that older readers lack
+    table.write_h5ad(path)
+
+
+def write_10x(table: AnnData, folder: Path) -> None:
+    """Write Cell Ranger 3's three files, and the cells' positions and annotations beside them."""
+    folder.mkdir()
+    with _csv.create(folder / "matrix.mtx.gz") as file:
+        scipy.io.mmwrite(file, _counts(table).T, symmetry="general")
+    for name, names, line in [
+        ("features", table.var_names, "{0}\t{0}\tGene Expression\n"),
+        ("barcodes", table.obs_names, "{0}\n"),
+    ]:
+        if broken := [text for text in names if {"\t", "\n", "\r"} & set(text)]:  # the format has no quoting
+            raise ValueError(f"The 10x format cannot hold the name {broken[0]!r}, which has a tab or line break.")
+        with _csv.create(folder / f"{name}.tsv.gz") as file:
+            file.write("".join(map(line.format, names)).encode())
+    cells = table.obs.rename_axis("barcode").reset_index()
+    if "spatial" in table.obsm:
+        cells = cells.assign(**dict(zip("xyz", np.asarray(table.obsm["spatial"]).T, strict=False)))
+    _csv.write_tables([to_arrow(cells)], folder / "cells.csv.gz")
+
+
+def _counts(table: AnnData) -> sparse.csr_array:
+    """`X`, or the layer in which scanpy users keep the counts once they have normalised it."""
+    for matrix in (table.X, table.layers.get("counts")):
+        if matrix is not None and not np.any((counts := sparse.csr_array(matrix)).data % 1):
+            return counts.astype(np.int64)
+    raise ValueError(
+        'The 10x format holds counts, but `X` has been normalised. Put the counts in `layers["counts"]`, or use h5ad.'
+    )
+
+
+def outlined_cells(sdata: SpatialData, run: Run, shapes_key: str) -> tuple[pd.DataFrame, GeoSeries]:
+    """`obs` and outlines, in the same order, of the cells that the user has left in both."""
+    if shapes_key not in sdata.shapes:
+        raise ValueError(f"The outlines {shapes_key!r} are no longer in `sdata`. Read or segment it again.")
+    obs, shapes = sdata.tables[run.table].obs, sdata.shapes[shapes_key]
+    obs = obs[obs[INSTANCE].isin(shapes.index)]
+    return obs, shapes.geometry.loc[obs[INSTANCE].to_numpy()]
+
+
+def write_collection(path: Path, kind: str, member: str, items: Iterable[str]) -> None:
+    """Write a GeoJSON collection from its items, which are JSON already."""
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"type":"{kind}","{member}":[')
+        for position, item in enumerate(items):
+            file.write(f"{',' if position else ''}\n{item}")
+        file.write("\n]}\n")
+
+
+def write_geojson(sdata: SpatialData, run: Run, path: Path, image_key: str | None, shapes_key: str | None) -> None:
+    """Write QuPath cell objects: numbers in `obs` become measurements, and the rest metadata."""
+    if shapes_key is None and len(run.shapes) == 1:
+        shapes_key = run.shapes[0]
+    if shapes_key is None or shapes_key not in run.shapes:
+        raise ValueError(f"`shapes_key` must name the outlines of one sample: {run.shapes}.")
+    obs, outlines = outlined_cells(sdata, run, shapes_key)
+    matrix = _to_pixels(sdata, run, shapes_key, image_key)
+    in_pixels = shapely.transform(outlines.to_numpy(), lambda xy: xy @ matrix[:2, :2].T + matrix[:2, 2])
+    geometries = shapely.to_geojson(shapely.orient_polygons(in_pixels))
+
+    described = obs.drop(columns=[INSTANCE, REGION], errors="ignore")
+    numbers = described.select_dtypes(["number", "bool"])
+    texts = described.drop(columns=numbers.columns)
+    number_names, text_names = numbers.columns.tolist(), texts.columns.tolist()
+
+    def feature(cell: int, geometry: str, values: list[float], words: list[object]) -> str:
+        properties = {
+            "objectType": "cell",
+            "name": str(cell),
+            "measurements": {k: v for k, v in zip(number_names, values, strict=True) if abs(v) < np.inf},
+            "metadata": {k: str(v) for k, v in zip(text_names, words, strict=True) if v is not None},
+        }
+        return f'{{"type":"Feature","geometry":{geometry},"properties":{json.dumps(properties)}}}'
+
+    values = numbers.astype(float).to_numpy().tolist()
+    words = np.where(texts.notna(), texts.to_numpy(object), np.array(None)).tolist()
+    write_collection(path, "FeatureCollection", "features", map(feature, obs[INSTANCE], geometries, values, words))
+
+
+def _to_pixels(sdata: SpatialData, run: Run, shapes_key: str, image_key: str | None) -> np.ndarray:
+    """The matrix from the outlines' own units into the pixels of the image that QuPath will show."""
+    shapes = sdata.shapes[shapes_key]
+    systems = list(get_transformation(shapes, get_all=True))
+    systems.sort(key=lambda system: (system != run.params.get("coordinate_system"), system != "global"))
+    matrices = {}
+    for name, image in sdata.images.items():
+        system = next((system for system in systems if system in get_transformation(image, get_all=True)), None)
+        if system is not None:
+            matrices[name] = np.linalg.solve(to_system(image, system), to_system(shapes, system))
+    if image_key is None and not matrices:
+        logger.warning(f"No image lies under the outlines, so they are written in the units of {systems[0]!r}.")
+        return to_system(shapes, systems[0])
+    if image_key is None:
+        preferred = [name for name in [run.params.get("prior"), *stain_images(sdata)] if name in matrices]
+        names = preferred[:1] or list(matrices)
+        if all(np.allclose(matrices[name], matrices[names[0]]) for name in names):
+            image_key = names[0]
+    if image_key is None or image_key not in matrices:
+        raise ValueError(f"`image_key` must name the image that QuPath will show, one of {list(matrices)}.")
+    logger.info(f"Outlines are in the full-resolution pixels of {image_key!r}")
+    return matrices[image_key]

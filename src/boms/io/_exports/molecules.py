@@ -1,0 +1,121 @@
+"""Exports with a row per molecule, written a partition at a time."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import shapely
+from pyarrow import csv
+from spatialdata import SpatialData
+
+from boms._elements.lookup import find_feature_key, into_first_frame
+from boms._elements.points.molecules import as_float
+from boms._elements.runs.record import Run
+from boms._keys import ResultKeys
+from boms._log import logger
+from boms._vendors import encode
+from boms.io._batches import frames, repetitive_columns, to_arrow
+from boms.io._exports import spreadsheets as _csv
+from boms.io._exports.cells import outlined_cells, write_collection
+
+_RANGER_QV = 20  # Xenium Ranger ignores molecules below this, and stops at a cell that has no others
+
+
+def write_parquet(sdata: SpatialData, run: Run, path: Path) -> None:
+    """Write every row and column of the run's points."""
+    tables = _molecule_tables(sdata, run)
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema, use_dictionary=repetitive_columns(first.schema)) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table.cast(first.schema))
+
+
+def write_csv(sdata: SpatialData, run: Run, path: Path) -> None:
+    """Write every row and column of the run's points."""
+    _csv.write_tables(_molecule_tables(sdata, run), path)
+
+
+def _segmented_points(sdata: SpatialData, run: Run) -> list[dd.DataFrame]:
+    column = ResultKeys(run.key).cell
+    for name in run.points:
+        if name not in sdata.points or column not in sdata.points[name].columns:
+            raise ValueError(f"The points {name!r} with the column {column!r} are no longer in `sdata`.")
+    return [sdata.points[name] for name in run.points]
+
+
+def _molecule_tables(sdata: SpatialData, run: Run) -> Iterator[pa.Table]:
+    """Several elements are stacked in the frame of the outlines, with the columns that they share."""
+    elements = _segmented_points(sdata, run)
+    columns = [name for name in elements[0].columns if all(name in points.columns for points in elements)]
+    matrices = into_first_frame(elements, run.params.get("coordinate_system"))
+    empty = True
+    for name, points, matrix in zip(run.points, elements, matrices, strict=True):
+        gene = find_feature_key(points, run.params.get("feature_key"))
+        for frame in frames(points, columns):
+            empty = False
+            changed = {gene: pd.Categorical.from_codes(*encode(frame[gene]))} if gene in columns else {}
+            if len(elements) > 1:
+                x, y = as_float(frame["x"]).astype(float), as_float(frame["y"]).astype(float)
+                if matrix is not None:
+                    x, y = (a * x + b * y + c for a, b, c in matrix[:2])
+                changed |= {"x": x, "y": y, "points_key": pd.Categorical.from_codes(np.zeros(len(x), int), [name])}
+            yield to_arrow(frame.assign(**changed))
+    if empty:
+        raise ValueError(f"The points {run.points} hold no molecules.")
+
+
+def write_xeniumranger(sdata: SpatialData, run: Run, folder: Path) -> None:
+    """Write the assignment and the outlines, which must name exactly the same cells."""
+    points, *others = _segmented_points(sdata, run)
+    if others or len(run.shapes) > 1:
+        raise ValueError("Xenium Ranger imports one sample at a time, but this run has several. Segment each alone.")
+    if "transcript_id" not in points.columns or points.dtypes["transcript_id"].kind not in "iu":
+        raise ValueError(
+            "Xenium Ranger knows molecules by the integer column `transcript_id`, which these points lack. "
+            "Read them from the Xenium output folder with `boms.io.read`."
+        )
+    column = ResultKeys(run.key).cell
+    _, outlines = outlined_cells(sdata, run, run.shapes[0])
+    accepted = outlines[outlines.index.isin(_cells_with_a_good_molecule(points, column))]
+    if accepted.empty:
+        raise ValueError(f"No cell has a molecule with qv >= {_RANGER_QV}, so Xenium Ranger would accept none.")
+    if len(accepted) < len(outlines):
+        logger.info(f"Left out {len(outlines) - len(accepted):,} cells without a molecule of qv >= {_RANGER_QV}")
+
+    folder.mkdir()
+    polygons = (
+        json.dumps({"type": "Polygon", "coordinates": [_outer_ring(outline)], "cell": int(cell)})
+        for cell, outline in accepted.items()
+    )
+    write_collection(folder / "segmentation_polygons.json", "GeometryCollection", "geometries", polygons)
+    names = pa.array([f"cell-{cell}" for cell in accepted.index])
+    with (folder / "segmentation.csv").open("wb") as file:
+        file.write(b"transcript_id,cell,is_noise\n")
+        for frame in frames(points, ["transcript_id", column]):
+            position = accepted.index.get_indexer(frame[column])
+            cell = names.take(pa.array(position, mask=position < 0))
+            table = pa.table({"id": pa.array(frame["transcript_id"]), "cell": cell, "noise": pc.is_null(cell)})
+            csv.write_csv(table, file, csv.WriteOptions(include_header=False, quoting_style="none", batch_size=65536))
+
+
+def _cells_with_a_good_molecule(points: dd.DataFrame, column: str) -> np.ndarray:
+    quality = ["qv"] * ("qv" in points.columns)
+    found = [np.zeros(0, np.uint32)]
+    for frame in frames(points, [column, *quality]):
+        cells = frame[column].to_numpy()
+        found.append(pd.unique(cells[as_float(frame["qv"]) >= _RANGER_QV] if quality else cells))
+    return np.concatenate(found)
+
+
+def _outer_ring(outline: shapely.Geometry) -> list[list[float]]:
+    """Xenium Ranger takes one ring per cell: no holes, and one part."""
+    if isinstance(outline, shapely.MultiPolygon):
+        outline = max(outline.geoms, key=shapely.area)
+    return shapely.get_coordinates(outline.exterior).tolist()

@@ -1,0 +1,1 @@
+"""Stains and masks."""

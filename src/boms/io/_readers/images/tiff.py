@@ -1,0 +1,134 @@
+"""TIFF files as lazy arrays that hold no open file, so that any worker can read a window of them."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import dask.array as da
+import numpy as np
+import tifffile
+
+from boms.io._readers.errors import naming
+
+CHUNK = 2048
+_MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3}
+
+
+def _check_whole(series: tifffile.TiffPageSeries) -> None:
+    if series.keyframe.imagedepth > 1:
+        raise ValueError("It is tiled in 3-D. Save it with a page for each plane.")
+    for page in series.pages if series.dataoffset is None else []:
+        if page is None or np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
+            raise ValueError("Some of its pixels are missing. The file is cut short or damaged.")
+
+
+@dataclass(frozen=True)
+class Tiff:
+    """A file's full-resolution pixels as (plane, y, x), and what it says about them."""
+
+    path: Path
+    is_ome: bool | None
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    stack: dict[str, int]  # the axes that the planes run through, by tifffile's letters
+    segment: tuple[int, int]  # rows and columns that are decoded together
+    description: str
+    ndim = 3
+
+    @classmethod
+    def open(cls, path: Path, *, follow_ome: bool = True) -> "Tiff":
+        """Check that the file is whole and decodes. OME metadata may pull in other files, unless not followed."""
+        is_ome = None if follow_ome else False
+        with naming(f"the image {path}"), tifffile.TiffFile(path, is_ome=is_ome) as file:
+            if not file.pages:
+                raise ValueError("It holds no image. The file is cut short or damaged.")
+            series = file.series[0]
+            _check_whole(series)
+            page = series.keyframe
+            segment = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
+            axes = [(axis, size) for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YX"]
+            tiff = cls(
+                path.absolute(),
+                is_ome,
+                (math.prod(size for _, size in axes), page.imagelength, page.imagewidth),
+                series.dtype.newbyteorder("="),
+                {axis: size for axis, size in axes if size > 1},
+                segment if series.dataoffset is None else (1, 1),
+                page.description,
+            )
+        if math.prod(tiff.stack.values()) != tiff.shape[0] or len(tiff.stack.keys() - {"Z"}) > 1:
+            raise ValueError(f"The image {path} has the axes {series.axes}. Save one plane for each channel.")
+        tiff[tuple(slice(size // 2, size // 2 + 1) for size in tiff.shape)]
+        return tiff
+
+    def __getitem__(self, window: tuple[slice, ...]) -> np.ndarray:
+        planes, rows, columns = (range(size)[part] for size, part in zip(self.shape, window, strict=True))
+        out = np.zeros((len(planes), len(rows), len(columns)), self.dtype)
+        with naming(f"the image {self.path}"), tifffile.TiffFile(self.path, is_ome=self.is_ome) as file:
+            series = file.series[0]
+            separate, _, height, width, interleaved = series.keyframe.shaped
+            for target, plane in zip(out, planes, strict=True):
+                sheet, sample = divmod(plane, interleaved)
+                if series.dataoffset is None:
+                    self._decode(series.pages[sheet // separate], sheet % separate, sample, rows, columns, target)
+                else:
+                    shape = (self.shape[0] // interleaved, height, width, interleaved)
+                    raw = np.memmap(self.path, self.dtype.newbyteorder(file.byteorder), "r", series.dataoffset, shape)
+                    target[:] = raw[sheet, window[1], window[2], sample]
+        return out
+
+    def _decode(self, page: Any, sheet: int, sample: int, rows: range, columns: range, target: np.ndarray) -> None:
+        """Paste the segments under a window. tifffile's zarr store would, but breaks with each new zarr."""
+        height, width = self.segment
+        down, across = math.ceil(self.shape[1] / height), math.ceil(self.shape[2] / width)
+        handle = page.parent.filehandle
+        handle.open()  # another file of a multi-file series is closed
+        for row in range(rows.start // height, math.ceil(rows.stop / height)):
+            for column in range(columns.start // width, math.ceil(columns.stop / width)):
+                index = (sheet * down + row) * across + column
+                if page.databytecounts[index]:
+                    handle.seek(page.dataoffsets[index])
+                    encoded = handle.read(page.databytecounts[index])
+                    pixels = page.keyframe.decode(encoded, index, jpegtables=page.jpegtables)[0][0, :, :, sample]
+                    top, left = row * height - rows.start, column * width - columns.start
+                    pixels = pixels[max(-top, 0) : len(rows) - top, max(-left, 0) : len(columns) - left]
+                    target[max(top, 0) :, max(left, 0) :][: pixels.shape[0], : pixels.shape[1]] = pixels
+
+    def _ome(self, tag: str) -> list[ElementTree.Element]:
+        if not self.description.rstrip().endswith("OME>"):
+            return []
+        with naming(f"the image {self.path}"):
+            image = ElementTree.fromstring(self.description).find("{*}Image")
+        return [] if image is None else image.findall(f".//{{*}}{tag}")
+
+    @property
+    def channel_names(self) -> list[str | None]:
+        return [channel.get("Name") for channel in self._ome("Channel")]
+
+    @property
+    def microns_per_pixel(self) -> float | None:
+        for pixels in self._ome("Pixels"):
+            if (size := pixels.get("PhysicalSizeX")) and (unit := _MICRONS.get(pixels.get("PhysicalSizeXUnit", "µm"))):
+                return float(size) * unit
+        return None
+
+    def planes(self) -> da.Array:
+        """(channel, y, x), with a z-stack projected to its maximum."""
+        # Whole segments, and so a band across the image where they are strips, so that each is decoded once.
+        pixels = windowed(self, (1, *(size * math.ceil(CHUNK / size) for size in self.segment)))
+        if "Z" in self.stack:
+            pixels = pixels.reshape(*self.stack.values(), *self.shape[1:]).max(list(self.stack).index("Z"))
+        return (pixels if pixels.ndim == 3 else pixels[None]).rechunk((1, CHUNK, CHUNK))
+
+
+def windowed(pixels: Any, chunks: tuple[int, ...]) -> da.Array:
+    """A lazy array over anything that has a shape and a dtype, and returns windows of itself."""
+    meta = np.empty((0, 0, 0), pixels.dtype)
+    return da.from_array(pixels, chunks, name=False, getitem=_window, meta=meta)
+
+
+def _window(pixels: Any, window: tuple[slice, ...]) -> np.ndarray:
+    """Dask fuses later slicing, with steps and integers, into its own getter. This one gets whole chunks only."""
+    return pixels[window]

@@ -1,0 +1,1 @@
+"""Transcript tables, as text or parquet."""

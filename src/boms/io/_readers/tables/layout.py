@@ -1,0 +1,125 @@
+"""Recognising the columns of a transcript table."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from boms._vendors import GENE_COLUMNS
+
+# Most specific first: MERSCOPE also has a plain x and y, which are pixels within one field.
+_POSITIONS = (
+    ("x_location", "y_location", "z_location"),
+    ("global_x", "global_y", "global_z"),
+    ("x_global_px", "y_global_px", "z"),
+    ("x", "y", "z"),
+)
+_CELL_IDS = {"xlocation": "cell_id", "globalx": "cell_id", "xglobalpx": "cell_ID"}
+_COUNTS = ("MIDCount", "MIDCounts", "UMICount")
+# Other code finds these by name, so they get the vendor's spelling whatever the file's.
+_VENDOR_SPELLINGS = (
+    *_COUNTS,
+    *("qv", "is_gene", "overlaps_nucleus", "transcript_id", "fov", "CellComp", "x_local_px", "y_local_px", "ExonCount"),
+)
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What the user has said about a table."""
+
+    x: str | None = None
+    y: str | None = None
+    z: str | None = None
+    feature_key: str | None = None
+    decimal: str | None = None
+    scratch: Path | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The name that each column of a table is given, and the roles among them."""
+
+    names: list[str]
+    gene: str
+    count: str | None  # a row stands for this many molecules
+
+    @property
+    def measures(self) -> list[str]:
+        """The columns that must hold numbers."""
+        return [name for name in self.names if name in ("x", "y", "z", "qv", self.count)]
+
+
+class UnknownColumnsError(ValueError):
+    """The header lacks a position or a gene."""
+
+
+def plain(name: str) -> str:
+    """A column name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def _find(header: Sequence[str], wanted: str) -> int | None:
+    found = [i for i, name in enumerate(header) if plain(name) == plain(wanted)]
+    if len(found) > 1:
+        raise ValueError(f"The columns {[header[i] for i in found]} could each be {wanted!r}. Rename or name one.")
+    return found[0] if found else None
+
+
+def _first(header: Sequence[str], candidates: Sequence[str]) -> int | None:
+    return next((i for name in candidates if (i := _find(header, name)) is not None), None)
+
+
+def _named(header: Sequence[str], name: str, argument: str) -> int:
+    found = header.index(name) if header.count(name) == 1 else _find(header, name)
+    if found is None:
+        raise UnknownColumnsError(f"`{argument}`: there is no column {name!r}. The columns are {list(header)}.")
+    return found
+
+
+def _roles(header: Sequence[str], options: TableOptions) -> dict[str, int]:
+    present = {plain(name) for name in header}
+    x, y, z = next((names for names in _POSITIONS if present & set(map(plain, names[:2]))), _POSITIONS[-1])
+    # A vendor's z is in the units of its own x and y, not of any that the user chose instead.
+    usual = {"x": [x], "y": [y], "z": ["z"] if options.x else [z, "z"], "feature_key": GENE_COLUMNS}
+    roles = {}
+    for role, candidates in usual.items():
+        name = getattr(options, role)
+        found = _first(header, candidates) if name is None else _named(header, name, role)
+        if found is None and role != "z":
+            if len(header) < 3:
+                raise UnknownColumnsError(
+                    f"A gene, x and y take three columns, split by commas, semicolons or tabs. It has {header!r:.200}."
+                )
+            what = "gene" if role == "feature_key" else candidates[0]
+            raise UnknownColumnsError(f"There is no {what} column among {list(header)}. Name it with `{role}`.")
+        if found is not None:
+            roles[role] = found
+    if options.z is None and list(roles.values()).count(roles.get("z", -1)) > 1:
+        del roles["z"]
+    if len(set(roles.values())) < len(roles):
+        raise ValueError("`x`, `y`, `z` and `feature_key` must be different columns.")
+    return roles
+
+
+def recognise(header: Sequence[str], options: TableOptions) -> Layout:
+    """Positions become x, y and z. Other columns keep their names, or gain `_raw` where a name is taken."""
+    header = [name.strip() or f"column_{i + 1}" for i, name in enumerate(header)]
+    roles = _roles(header, options)
+    gene = roles.pop("feature_key")
+    cell_id = _CELL_IDS.get(plain(header[roles["x"]]))
+    spellings = {plain(name): name for name in (*_VENDOR_SPELLINGS, cell_id) if name}
+    spellings |= {plain(name): name for name in GENE_COLUMNS if plain(name) == plain(header[gene])}
+
+    names = {index: axis for axis, index in roles.items()}
+    taken = {"x", "y", "z", "X", "Y", "Z"}
+    for index in dict.fromkeys([gene, *range(len(header))]):
+        if index not in names:
+            name = header[index]
+            if name != options.feature_key and (usual := spellings.get(plain(name), name)) not in header:
+                name = usual
+            while name in taken:
+                name += "_raw"
+            names[index] = name
+            taken.add(name)
+    count = _first(header, _COUNTS)
+    return Layout([names[i] for i in range(len(header))], names[gene], None if count is None else names[count])

@@ -1,0 +1,74 @@
+"""A MERSCOPE region folder."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pyarrow.parquet as pq
+import shapely
+
+from boms.io._readers.errors import naming
+from boms.io._readers.images.rasters import DAPI, STAIN, placement, stain
+from boms.io._readers.images.tiff import Tiff
+from boms.io._readers.vendors.outlines import shapes
+
+
+def transcripts(folder: Path) -> Path | None:
+    ends = ("parquet", "csv", "csv.gz")
+    return next((path for end in ends if (path := folder / f"detected_transcripts.{end}").exists()), None)
+
+
+def _placement(folder: Path, shape: tuple[int, ...]) -> np.ndarray:
+    transform, manifest = folder / "micron_to_mosaic_pixel_transform.csv", folder / "manifest.json"
+    if transform.exists():
+        with naming(transform):
+            numbers = transform.read_text("utf-8-sig").replace(",", " ").split()
+            return np.linalg.inv(np.array(numbers, float).reshape(3, 3))
+    if manifest.exists():
+        with naming(manifest):  # its microns_per_pixel is stale in downsampled copies
+            left, top, right, bottom = json.loads(manifest.read_bytes())["bbox_microns"]
+        return placement((right - left) / shape[-1], (bottom - top) / shape[-2], left, top)
+    raise ValueError(
+        f"Cannot place the images in {folder}: it has neither {transform.name} nor {manifest.name}. "
+        "Restore one, or leave the images out with `image=False`."
+    )
+
+
+def images(folder: Path, points: dd.DataFrame) -> dict[str, Any]:
+    planes: dict[str, dict[int, Path]] = {}
+    for path in sorted(folder.glob("images/mosaic_*")):
+        if match := re.fullmatch(r"mosaic_(.+)_z(\d+)\.tiff?", path.name):
+            planes.setdefault(match[1], {})[int(match[2])] = path
+    if not planes:
+        return {}
+    middle = np.median([z for by_z in planes.values() for z in by_z])
+    channels = sorted(planes, key=lambda name: (name != DAPI, name))
+    tiffs = [Tiff.open(planes[name][min(planes[name], key=lambda z: abs(z - middle))]) for name in channels]
+    for tiff in tiffs:
+        if tiff.shape != tiffs[0].shape:
+            raise ValueError(f"The images {tiff.path} and {tiffs[0].path.name} differ in size.")
+    pixels = da.concatenate([tiff.planes() for tiff in tiffs])
+    return {STAIN: stain(pixels, channels, _placement(folder / "images", pixels.shape))}
+
+
+def _outlines(path: Path) -> Any:
+    """Each cell's largest outline over the z planes."""
+    with naming(path), pq.ParquetFile(path) as file:
+        table = file.read(["EntityID", "Geometry"])
+        polygons = shapely.from_wkb(table["Geometry"].to_numpy(), on_invalid="ignore")
+        by_area = np.argsort(-shapely.area(polygons), kind="stable")
+        ids, largest = np.unique(table["EntityID"].to_numpy()[by_area], return_index=True)
+        return shapes(polygons[by_area[largest]], ids.tolist(), path)
+
+
+def segmentation(folder: Path) -> dict[str, Any]:
+    found: dict[str, Path] = {}
+    # The instrument's own file, then those of Vizgen's post-processing tool.
+    for pattern in ("cell_boundaries.parquet", "[!.]*micron_space.parquet", "*/[!.]*micron_space.parquet"):
+        for path in sorted(folder.glob(pattern)):
+            found.setdefault("nucleus_boundaries" if "nucle" in path.name.lower() else "cell_boundaries", path)
+    return {name: _outlines(path) for name, path in found.items()}

@@ -1,0 +1,1 @@
+"""Saving into a SpatialData store without losing what it holds."""
