@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from boms._codes import as_text, encode, encode_ids
 from boms._log import logger
 from boms._method import agreement
-from boms._vendors import as_text, encode, encode_ids
 
 if TYPE_CHECKING:
     from anndata import AnnData

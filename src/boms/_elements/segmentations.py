@@ -11,6 +11,7 @@ from spatialdata import SpatialData
 from spatialdata.models import get_axes_names
 from spatialdata.transformations import get_transformation
 
+from boms._codes import as_text, encode, encode_ids, recode
 from boms._elements.lookup import find_points, require_column, shared_system, to_system
 from boms._elements.points.columns import concatenate, read_columns
 from boms._elements.points.molecules import Molecules
@@ -20,7 +21,6 @@ from boms._keys import ResultKeys
 from boms._log import logger
 from boms._method.geometry.containment import containing_shape
 from boms._method.geometry.polygons import apply_matrix
-from boms._vendors import as_text, encode, encode_ids, recode
 
 # An id whose molecules spread over this many cell radii names several cells.
 _SPREAD_OF_REUSED_ID = 4

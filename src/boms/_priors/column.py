@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from boms._vendors import as_text, encode_ids
+from boms._codes import as_text, encode_ids
 
 _NUCLEAR = {"1", "true", "yes", "nuclear", "nucleus", "nuclei"}
 _NOT_NUCLEAR = {"no", "cytoplasm", "cytoplasmic", "membrane", "extracellular"}

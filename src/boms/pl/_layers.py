@@ -10,6 +10,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from spatialdata import SpatialData
 
+from boms._codes import as_text, encode_ids
 from boms._elements.points.regions import longest_side
 from boms._elements.segmentations import apply_matrix, find_run
 from boms._keys import INSTANCE, ResultKeys
@@ -17,7 +18,6 @@ from boms._log import logger
 from boms._method.geometry.boxes import padded
 from boms._method.geometry.outlines import outlines
 from boms._method.scale.spacing import neighbourhood_radius
-from boms._vendors import as_text, encode_ids
 from boms.pl import _colors
 from boms.pl._canvas import dot_diameter, draw_dots, draw_outlines
 from boms.pl._colors import Coloring

@@ -7,10 +7,10 @@ import shapely
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from boms._codes import encode_ids
 from boms._elements.points.regions import as_box, holds
 from boms._method.geometry.boxes import bounds_of, padded
 from boms._method.geometry.grid import Grid
-from boms._vendors import encode_ids
 from boms.pl import _colors
 from boms.pl._canvas import axes_for, draw_dots, draw_outlines, new_figure, points_per_unit
 from boms.pl._layers import hulls_of

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from spatialdata import SpatialData
 
+from boms._codes import encode
 from boms._elements.points.regions import square_around, tissue_box
 from boms._elements.runs.record import Run, runs
 from boms._elements.segmentations import label_column
@@ -24,7 +25,6 @@ from boms._files import StrPath, atomic_output, refuse_existing
 from boms._keys import UNS, ResultKeys
 from boms._log import logger
 from boms._method.geometry.boxes import Box
-from boms._vendors import encode
 from boms.pl import _scores
 from boms.pl._canvas import axes_for, finish, panel_size, plain
 from boms.pl._layers import Paint, draw_molecules

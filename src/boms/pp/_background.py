@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from spatialdata import SpatialData
 
+from boms._codes import encode
 from boms._elements.lookup import find_points, refuse_taken_name, require_column
 from boms._elements.points.columns import with_columns
 from boms._elements.points.molecules import Exclude, read_molecules
@@ -16,7 +17,6 @@ from boms._elements.runs.ownership import independent_copy
 from boms._engine.parameters import estimate_bandwidth
 from boms._log import logger
 from boms._method.geometry.outlines import lies_densely
-from boms._vendors import encode
 
 _OWN_COLUMN = "boms_foreground"
 _ESTIMATED_FROM = 300_000

@@ -10,6 +10,7 @@ from spatialdata import SpatialData
 from spatialdata.models import TableModel
 
 from boms import _keys
+from boms._codes import as_text
 from boms._elements.lookup import refuse_taken_name
 from boms._elements.points.molecules import Exclude, Molecules, read_molecules
 from boms._elements.runs.record import runs
@@ -23,7 +24,6 @@ from boms._elements.segmentations import (
 )
 from boms._method.counts import count_matrix
 from boms._method.geometry.polygons import apply_matrix
-from boms._vendors import as_text
 
 
 def aggregate(

@@ -7,12 +7,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from boms._codes import encode
 from boms._elements.lookup import into_first_frame, require_column
 from boms._elements.points.columns import Partition, partitions
 from boms._elements.points.molecules import Exclude, RowReader, as_float
 from boms._engine.blocks import Rows
 from boms._priors.column import ColumnIds
-from boms._vendors import encode
 
 _XENIUM_COLUMNS = {"qv", "overlaps_nucleus"}
 

@@ -14,12 +14,12 @@ import shapely
 from pyarrow import csv
 from spatialdata import SpatialData
 
+from boms._codes import encode
 from boms._elements.lookup import find_feature_key, into_first_frame
 from boms._elements.points.molecules import as_float
 from boms._elements.runs.record import Run
 from boms._keys import ResultKeys
 from boms._log import logger
-from boms._vendors import encode
 from boms.io._batches import frames, repetitive_columns, to_arrow
 from boms.io._exports import spreadsheets as _csv
 from boms.io._exports.cells import outlined_cells, write_collection

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from boms._vendors import encode, recode
+from boms._codes import encode, recode
 from boms.io._readers.errors import naming
 
 PARTITION_ROWS = 1_000_000

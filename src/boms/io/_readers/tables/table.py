@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from spatialdata.transformations import Identity
 
+from boms._codes import as_text
 from boms._log import logger
-from boms._vendors import as_text
 from boms.io._readers.errors import naming
 from boms.io._readers.tables import parquet
 from boms.io._readers.tables.layout import Layout, TableOptions, recognise

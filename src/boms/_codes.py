@@ -1,0 +1,56 @@
+"""Integer codes for columns of gene names and cell ids."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from boms._vendors import UNASSIGNED_MARKS
+
+Values: TypeAlias = ArrayLike | pd.Series | pd.Index | pd.Categorical
+
+
+def as_text(value: object) -> str:
+    """The name that a value stands for; whole numbers lose the `.0` that a null elsewhere in the column gave them."""
+    if isinstance(value, bytes):
+        return value.decode()
+    return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
+
+
+def _factorize(values: Values) -> tuple[NDArray[np.signedinteger], pd.Index]:
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        categorical = pd.Categorical(values)
+        return categorical.codes, categorical.categories
+    # A plain list of large integers and None would otherwise pass through float.
+    series = pd.Series(values, dtype=object) if isinstance(values, list | tuple) else pd.Series(values)
+    return pd.factorize(series)
+
+
+def recode(codes: NDArray[np.integer], table: NDArray[np.integer], null: int) -> NDArray[np.int32]:
+    """Look `codes` up in `table`; -1 gives `null`."""
+    return np.r_[table, [null]].astype(np.int32)[codes]
+
+
+def encode(values: Values) -> tuple[NDArray[np.int32], NDArray[np.object_]]:
+    """Codes into the sorted names, -1 for a null or empty value. A categorical keeps its unused names."""
+    codes, distinct = _factorize(values)
+    texts = np.array([as_text(value) for value in distinct], dtype=object)
+    names = np.unique(texts[texts != ""])
+    return recode(codes, np.where(texts == "", -1, np.searchsorted(names, texts)), -1), names
+
+
+def encode_ids(values: Values) -> tuple[NDArray[np.int32], NDArray[np.integer | np.floating | np.bool_ | np.object_]]:
+    """Codes 1..n into the sorted distinct ids, and 0 for any spelling of "unassigned"."""
+    codes, distinct = _factorize(values)
+    distinct = distinct.infer_objects()
+    if distinct.dtype.kind in "iufb":
+        real = np.asarray((distinct != 0) & (distinct != -1))
+    else:
+        distinct = pd.Index([as_text(value) for value in distinct], dtype=object)
+        real = ~distinct.str.strip().str.lower().isin(UNASSIGNED_MARKS) if len(distinct) else np.zeros(0, bool)
+    real &= np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:] > 0
+    ids, position = np.unique(np.asarray(distinct[real]), return_inverse=True)
+    table = np.zeros(len(distinct), np.int32)
+    table[real] = position + 1
+    return recode(codes, table, 0), ids
