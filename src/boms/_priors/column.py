@@ -70,7 +70,7 @@ def _holds_flags(points: dd.DataFrame, name: str) -> bool:
         return True
     for frame in partitions(points, [name]):
         distinct = encode_ids(frame[name])[1]
-        if distinct.dtype.kind == "f" and (distinct != np.round(distinct)).any():
+        if distinct.dtype.kind == "f" and (distinct.astype(float) % 1).any():
             raise ValueError(f"`prior`: the column {name!r} holds fractions, so neither nucleus ids nor flags.")
         if any(_word(as_text(value)) not in _NUCLEAR | _NOT_NUCLEAR for value in distinct):
             return False
