@@ -1,5 +1,7 @@
 """The kernels against a plain NumPy transcription of the paper's equations."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import shapely
@@ -23,6 +25,14 @@ H_S, H_R, K = 5.0, 0.4, 20
 def instruction_set(request, monkeypatch):
     monkeypatch.setenv("BOMS_SIMD", request.param)
     assert request.param in vector.shift.__file__
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux")
+def test_the_best_build_for_this_cpu_is_found():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    assert vector.instruction_sets()[0] == (
+        "avx512" if "avx512vl" in flags else "avx2" if "avx2" in flags else "baseline"
+    )
 
 
 def blobs(axes, n_genes, seed=0):

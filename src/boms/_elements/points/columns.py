@@ -15,8 +15,11 @@ import dask.dataframe as dd
 import dask.threaded
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 from dask.optimization import cull
 from spatialdata import get_dask_backing_files
+
+from boms._elements import _upstream
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +54,9 @@ def _load(_backing: dict, partition: Partition, all_columns: list[str], columns:
 
 def partitions(points: dd.DataFrame) -> list[Partition]:
     """The element's partitions, in order."""
-    if getattr(points.expr, "func", None) is _load and not points.expr.dependencies():
-        return list(points.expr.iterables[1])  # so that repeated runs do not pile up their columns
-    if not points.expr.dependencies():
+    if iterables := _upstream.mapped_iterables(points, _load):
+        return iterables[1]  # so that repeated runs do not pile up their columns
+    if _upstream.has_no_inputs(points):
         return [Partition(points.partitions[i]) for i in range(points.npartitions)]
     pieces = points.to_delayed()
     graph = dict(pieces[0].dask)
@@ -109,14 +112,16 @@ def with_columns(
         )
         for part, n, end in zip(parts, lengths, ends, strict=True)
     ]
-    meta = points._meta.drop(columns=list(without)).assign(**{name: values[:0] for name, values in columns.items()})
+    meta = (
+        make_meta(points).drop(columns=list(without)).assign(**{name: values[:0] for name, values in columns.items()})
+    )
 
     # SpatialData refuses to delete files that a graph still reads. It knows them by this task name and first argument.
     try:
         files = sorted(get_dask_backing_files(points))
     except ValueError:  # a file read by row group, as a vendor's may be and a store's never is
         files = []
-    backing = [{"piece": (files[i % len(files)], None, None)} if files else {} for i in range(len(parts))]
+    backing = [_upstream.parquet_piece(files[i % len(files)]) if files else {} for i in range(len(parts))]
     with dask.config.set({"dataframe.convert-string": False}):
         result = dd.from_map(
             _load,

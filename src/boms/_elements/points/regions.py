@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from spatialdata import SpatialData
 
+from boms._elements._upstream import put_unvalidated
 from boms._elements.lookup import into_first_frame
 from boms._elements.points.columns import Partition, concatenate, partitions
 from boms._elements.points.molecules import as_float
@@ -108,8 +109,8 @@ def cropped(
     crop = SpatialData()
     # These elements were validated when they entered `sdata`.
     for kind in ("images", "labels", "shapes", "tables"):
-        getattr(crop, kind).data.update(getattr(sdata, kind))
-    crop.points.data.update(crops)
+        put_unvalidated(crop, kind, getattr(sdata, kind))
+    put_unvalidated(crop, "points", crops)
     return crop
 
 

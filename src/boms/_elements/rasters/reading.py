@@ -6,14 +6,15 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import shapely
-from dask.local import get_sync
 from dask.optimization import cull
 from scipy import ndimage
 from xarray import DataArray, DataTree
 
+from boms._elements._upstream import held_value
 from boms._kernels.resample import averaged
 from boms._method.geometry.boxes import Box, bounds_of
 from boms._method.geometry.grid import Grid, is_inside, shrink
@@ -93,7 +94,7 @@ class _Chunk:
         if key not in recent:
             if len(recent) == _RECENT_CHUNKS:
                 del recent[next(iter(recent))]
-            recent[key] = get_sync(graph, key)
+            recent[key] = dask.get(graph, key)
         return np.asarray(recent[key][index])
 
 
@@ -188,7 +189,7 @@ class Level:
                 numbers, shares, slices = zip(*parts, strict=True)
                 index = (*(part.start for part in slices[:-2]), *slices[-2:])
                 key = (self._array.name, *numbers)
-                held = getattr(self._graph[key], "value", self._graph[key])
+                held = held_value(self._graph[key])
                 source = held[index] if isinstance(held, np.ndarray) else (cull(self._graph, [key])[0], key, index)
                 chunks.append(_Chunk(plane, *shares[-2:], source))  # type: ignore[call-arg]
         return Cutout(self.placement, chunks, len(self._channels), self._array.dtype)

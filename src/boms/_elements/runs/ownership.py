@@ -8,6 +8,7 @@ from typing import Any
 from spatialdata import SpatialData
 from xarray import DataTree
 
+from boms._elements._upstream import put_unvalidated
 from boms._elements.lookup import refuse_taken_name
 from boms._elements.points.columns import with_columns
 from boms._elements.runs.record import Run, runs, user_additions
@@ -77,7 +78,7 @@ def _assign(sdata: SpatialData, elements: Mapping[str, Any]) -> None:
             if name in sdata:
                 del sdata[name]
         elif name in sdata.points:
-            sdata.points.data[name] = element  # keeps its place among the points, and spares a validation pass
+            put_unvalidated(sdata, "points", {name: element})
         else:
             if name in sdata:
                 del sdata[name]

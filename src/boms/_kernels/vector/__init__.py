@@ -6,23 +6,30 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from numpy._core._multiarray_umath import __cpu_features__
+import numpy as np
 
 if TYPE_CHECKING:  # their stubs describe every build
     from boms._kernels.vector import bags, borders, density, moves, neighbours, shift
 
 __all__ = ["bags", "borders", "density", "instruction_sets", "moves", "neighbours", "shift"]
 
-_NEEDS = {"avx512": ("AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ", "FMA3"), "avx2": ("AVX2", "FMA3"), "baseline": ()}
+# The CPU features that each build needs, as NumPy names them from version 2.4 on, or as it did before.
+_NEEDS: dict[str, list[set[str]]] = {
+    "avx512": [{"X86_V4"}, {"AVX512_SKX", "FMA3"}],
+    "avx2": [{"X86_V3"}, {"AVX2", "FMA3"}],
+    "baseline": [set()],
+}
 
 
 @cache
 def instruction_sets() -> list[str]:
     """Those that were built and that this CPU runs, fastest first."""
+    extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    features = {*extensions.get("baseline", ()), *extensions.get("found", ())}
     return [
         name
-        for name, features in _NEEDS.items()
-        if all(__cpu_features__.get(feature) for feature in features) and find_spec(f"{__name__}.{name}.shift")
+        for name, spellings in _NEEDS.items()
+        if any(needed <= features for needed in spellings) and find_spec(f"{__name__}.{name}.shift")
     ]
 
 
