@@ -55,7 +55,14 @@ install_project() {
 }
 
 # Background jobs start with Ctrl-C ignored, and some tests press it.
-run_tests() { env --default-signal=INT python -m pytest --quiet "$@"; }
+interruptible() { env --default-signal=INT "$@"; }
+
+run_tests() { interruptible python -m pytest --quiet "$@"; }
+
+show_versions() {
+    python --version
+    python -m pip list | grep -E '^(anndata|dask|pandas|scanpy|spatialdata|zarr) '
+}
 
 declare -A running=()
 

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [slow, cellpose3, cellpose4, sanitizer, packaging]
+        part: [slow, lowest, training, cellpose3, cellpose4, sanitizer, packaging]
     steps:
       - uses: actions/checkout@v5
         with:
