@@ -5,6 +5,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pytest
 from spatialdata import SpatialData, get_dask_backing_files
 from tissues import as_points
 
@@ -50,3 +51,11 @@ def test_put_unvalidated():
     _upstream.put_unvalidated(sdata, "points", {"a": unparsed})
     assert list(sdata.points) == ["a", "b"]
     assert sdata["a"] is unparsed
+
+
+@pytest.mark.filterwarnings("ignore:Writing to zarr v2")
+def test_zarr_v2_format(tmp_path):
+    sdata = SpatialData(points={"a": as_points(FRAME, feature_key=None)})
+    sdata.write(tmp_path / "a.zarr", sdata_formats=_upstream.zarr_v2_format())
+    assert (tmp_path / "a.zarr/points/a/.zgroup").exists()
+    assert not list(tmp_path.rglob("zarr.json"))

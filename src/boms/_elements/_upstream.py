@@ -5,6 +5,7 @@ from typing import Any
 
 import dask.dataframe as dd
 from spatialdata import SpatialData
+from spatialdata._io.format import SpatialDataContainerFormatV01
 
 
 def has_no_inputs(frame: dd.DataFrame) -> bool:
@@ -32,3 +33,8 @@ def held_value(node: object) -> object:
 def put_unvalidated(sdata: SpatialData, kind: str, elements: Mapping[str, object]) -> None:
     """Set elements of a kind, such as "points", without validating them again. A replaced one keeps its position."""
     getattr(sdata, kind).data.update(elements)
+
+
+def zarr_v2_format() -> SpatialDataContainerFormatV01:
+    """The `sdata_formats` with which `SpatialData.write` makes a zarr v2 store."""
+    return SpatialDataContainerFormatV01()

@@ -7,9 +7,9 @@ from spatialdata import SpatialData, get_dask_backing_files
 
 from boms._files import StrPath, is_taken
 from boms._log import logger
-from boms.io._store.journal import WORK, commit, consolidate, is_unfinished, open_group, workspace
+from boms.io._store.journal import WORK, Changes, apply_changes, consolidate, is_unfinished, open_group, workspace
 from boms.io._store.plan import Plan, kinds, plan_update
-from boms.io._store.staging import read_store, rebind, stage, write_elements
+from boms.io._store.staging import read_quietly, rebind, write_elements, write_plan
 
 
 def save(sdata: SpatialData, path: StrPath | None = None, *, overwrite: bool = False) -> None:
@@ -114,10 +114,10 @@ def _create(sdata: SpatialData, store: Path) -> Plan:
 
 def _update(sdata: SpatialData, store: Path, overwrite: bool) -> Plan:
     with workspace(store / WORK) as staging:
-        stored = read_store(store if sdata.path is None or Path(sdata.path).resolve() != store else Path(sdata.path))
+        stored = read_quietly(Path(sdata.path) if sdata.path and Path(sdata.path).resolve() == store else store)
         plan = plan_update(sdata, stored, store, overwrite)
         if plan.changes_store:
-            commit(staging, **stage(sdata, stored, store, staging, plan))
+            apply_changes(staging, write_plan(sdata, stored, store, staging, plan))
         rebind(sdata, store, plan.rebind)
     return plan
 
@@ -133,6 +133,6 @@ def _replace(sdata: SpatialData, store: Path) -> Plan:
         attributes = {"": open_group(staging).attrs.asdict()}
         if sdata.labels or "labels" in folders:
             attributes["labels"] = open_group(staging, "labels").attrs.asdict() if sdata.labels else {}
-        commit(staging, install=install, remove=[name for name in old if name not in install], attributes=attributes)
+        apply_changes(staging, Changes(install, [name for name in old if name not in install], attributes))
         rebind(sdata, store, plan.write)
     return plan

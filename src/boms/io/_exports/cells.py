@@ -10,6 +10,7 @@ import scipy.io
 import shapely
 from anndata import AnnData
 from geopandas import GeoSeries
+from numpy.typing import NDArray
 from scipy import sparse
 from spatialdata import SpatialData
 from spatialdata.transformations import get_transformation
@@ -20,7 +21,7 @@ from boms._keys import INSTANCE, REGION
 from boms._log import logger
 from boms._priors.choice import stain_images
 from boms.io._batches import to_arrow
-from boms.io._exports import spreadsheets as _csv
+from boms.io._exports import spreadsheets
 
 
 def write_h5ad(table: AnnData, path: Path) -> None:
@@ -34,7 +35,7 @@ def write_h5ad(table: AnnData, path: Path) -> None:
 def write_10x(table: AnnData, folder: Path) -> None:
     """Write Cell Ranger 3's three files, and the cells' positions and annotations beside them."""
     folder.mkdir()
-    with _csv.create(folder / "matrix.mtx.gz") as file:
+    with spreadsheets.create(folder / "matrix.mtx.gz") as file:
         scipy.io.mmwrite(file, _counts(table).T, symmetry="general")
     for name, names, line in [
         ("features", table.var_names, "{0}\t{0}\tGene Expression\n"),
@@ -42,12 +43,12 @@ def write_10x(table: AnnData, folder: Path) -> None:
     ]:
         if broken := [text for text in names if {"\t", "\n", "\r"} & set(text)]:  # the format has no quoting
             raise ValueError(f"The 10x format cannot hold the name {broken[0]!r}, which has a tab or line break.")
-        with _csv.create(folder / f"{name}.tsv.gz") as file:
+        with spreadsheets.create(folder / f"{name}.tsv.gz") as file:
             file.write("".join(map(line.format, names)).encode())
     cells = table.obs.rename_axis("barcode").reset_index()
     if "spatial" in table.obsm:
         cells = cells.assign(**dict(zip("xyz", np.asarray(table.obsm["spatial"]).T, strict=False)))
-    _csv.write_tables([to_arrow(cells)], folder / "cells.csv.gz")
+    spreadsheets.write_tables([to_arrow(cells)], folder / "cells.csv.gz")
 
 
 def _counts(table: AnnData) -> sparse.csr_array:
@@ -108,7 +109,7 @@ def write_geojson(sdata: SpatialData, run: Run, path: Path, image_key: str | Non
     write_collection(path, "FeatureCollection", "features", map(feature, obs[INSTANCE], geometries, values, words))
 
 
-def _to_pixels(sdata: SpatialData, run: Run, shapes_key: str, image_key: str | None) -> np.ndarray:
+def _to_pixels(sdata: SpatialData, run: Run, shapes_key: str, image_key: str | None) -> NDArray[np.float64]:
     """The matrix from the outlines' own units into the pixels of the image that QuPath will show."""
     shapes = sdata.shapes[shapes_key]
     systems = list(get_transformation(shapes, get_all=True))

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
+from numpy.typing import NDArray
 from pyarrow import csv
 from spatialdata import SpatialData
 
@@ -21,7 +22,7 @@ from boms._elements.runs.record import Run
 from boms._keys import ResultKeys
 from boms._log import logger
 from boms.io._batches import frames, repetitive_columns, to_arrow
-from boms.io._exports import spreadsheets as _csv
+from boms.io._exports import spreadsheets
 from boms.io._exports.cells import outlined_cells, write_collection
 
 _RANGER_QV = 20  # Xenium Ranger ignores molecules below this, and stops at a cell that has no others
@@ -39,7 +40,7 @@ def write_parquet(sdata: SpatialData, run: Run, path: Path) -> None:
 
 def write_csv(sdata: SpatialData, run: Run, path: Path) -> None:
     """Write every row and column of the run's points."""
-    _csv.write_tables(_molecule_tables(sdata, run), path)
+    spreadsheets.write_tables(_molecule_tables(sdata, run), path)
 
 
 def _segmented_points(sdata: SpatialData, run: Run) -> list[dd.DataFrame]:
@@ -105,7 +106,7 @@ def write_xeniumranger(sdata: SpatialData, run: Run, folder: Path) -> None:
             csv.write_csv(table, file, csv.WriteOptions(include_header=False, quoting_style="none", batch_size=65536))
 
 
-def _cells_with_a_good_molecule(points: dd.DataFrame, column: str) -> np.ndarray:
+def _cells_with_a_good_molecule(points: dd.DataFrame, column: str) -> NDArray[np.uint32]:
     quality = ["qv"] * ("qv" in points.columns)
     found = [np.zeros(0, np.uint32)]
     for frame in frames(points, [column, *quality]):

@@ -22,15 +22,15 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
     """Write tables with the same columns under one header."""
     with create(path) as file:
         for position, table in enumerate(tables):
-            header = _inert(pa.array(table.column_names)).to_pylist()
-            inert = pa.table([_inert(column.combine_chunks()) for column in table.columns], names=header)
-            csv.write_csv(inert, file, csv.WriteOptions(include_header=position == 0, batch_size=65536))
+            header = _as_plain_text(pa.array(table.column_names)).to_pylist()
+            plain = pa.table([_as_plain_text(column.combine_chunks()) for column in table.columns], names=header)
+            csv.write_csv(plain, file, csv.WriteOptions(include_header=position == 0, batch_size=65536))
 
 
-def _inert(values: pa.Array) -> pa.Array:
+def _as_plain_text(values: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would evaluate; quotes alone do not stop it."""
     if pa.types.is_dictionary(values.type):
-        return _inert(values.dictionary).take(values.indices)
+        return _as_plain_text(values.dictionary).take(values.indices)
     if values.type not in (pa.string(), pa.binary()):
         return values
     text = values.cast(pa.string())

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -15,6 +16,8 @@ from spatialdata.transformations import get_transformation
 from xarray import DataArray, DataTree
 
 from boms._elements.lookup import to_system
+
+Element: TypeAlias = AnnData | GeoDataFrame | dd.DataFrame | DataArray | DataTree
 
 _TABLE_SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")
 
@@ -42,12 +45,12 @@ class Difference:
         return self.added + self.changed
 
 
-def compare(memory: Any, stored: Any) -> Difference:
+def compare(memory: Element, stored: Element) -> Difference:
     """Compare the contents of two tables, shapes or rasters."""
     return Difference.between(_parts(memory), _parts(stored))
 
 
-def compare_placement(memory: Any, stored: Any) -> Difference:
+def compare_placement(memory: Element, stored: Element) -> Difference:
     """Compare transformations, by coordinate system. Storing may change their class, so only their effect counts."""
     ours, theirs = (list(get_transformation(element, get_all=True)) for element in (memory, stored))
     return Difference(
@@ -62,7 +65,7 @@ def full_resolution(raster: DataArray | DataTree) -> DataArray:
     return get_pyramid_levels(raster, n=0) if isinstance(raster, DataTree) else raster
 
 
-def _parts(element: Any) -> dict[str, Any]:
+def _parts(element: Element) -> dict[str, Any]:
     if isinstance(element, AnnData):
         parts = {"obs_names": element.obs_names, "var_names": element.var_names, "X": element.X}
         for slot in _TABLE_SLOTS:

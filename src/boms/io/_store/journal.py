@@ -1,7 +1,7 @@
 """Changing a zarr store so that an interruption at any moment loses nothing.
 
-New elements are written to a staging store inside the real one. Writing the journal commits to them. From then on every
-step can be repeated, so whoever finds a journal carries it out. Replaced elements are deleted last.
+New elements are written to a staging store inside the real one. Then a journal lists the steps that put them in place.
+Every step can be repeated, so whoever finds a journal carries it out. Replaced elements are deleted last.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import zarr
 from filelock import FileLock, Timeout
@@ -29,17 +29,23 @@ _V2_INDEXES = (".zmetadata", "zmetadata")  # consolidated metadata, as zarr and 
 
 
 @dataclass(frozen=True)
-class Journal:
-    """What a save has committed to. Elements and groups are paths inside the store."""
+class Changes:
+    """Elements to move in from the staging store, elements to remove, and groups' new attributes; all by path."""
 
-    staging: str
     install: list[str]
     remove: list[str]
-    attributes: dict[str, dict[str, Any]]
-    indexes: list[str]
+    attributes: dict[str, dict[str, object]]
 
 
-def open_group(store: Path, path: str = "", mode: str = "r") -> zarr.Group:
+@dataclass(frozen=True)
+class Journal(Changes):
+    """All that is needed to finish a save. Later versions must still read the journals of earlier ones."""
+
+    staging: str  # the name of the staging store
+    indexes: list[str]  # the files of consolidated metadata
+
+
+def open_group(store: Path, path: str = "", mode: Literal["r", "r+"] = "r") -> zarr.Group:
     """A group as it is on disk, whatever the consolidated metadata says."""
     return zarr.open_group(store / path, mode=mode, use_consolidated=False)
 
@@ -49,9 +55,9 @@ def recover(path: StrPath) -> None:
     work = Path(path) / WORK
     if not work.is_dir():
         return
-    committed = (work / _JOURNAL).exists()
     try:
-        with workspace(work, wait=committed):  # a live save that has not committed is no reason to wait
+        # A running save that has no journal yet has not changed the store, so there is no need to wait for it.
+        with workspace(work, wait=is_unfinished(Path(path))):
             pass
     except OSError as error:
         if (work / _JOURNAL).exists():
@@ -63,7 +69,7 @@ def recover(path: StrPath) -> None:
 
 @contextmanager
 def workspace(work: Path, *, wait: bool = True) -> Iterator[Path]:
-    """Lock the folder `work`, settle what an earlier save left there, and yield a path in it for a staging store."""
+    """Lock the folder `work`, finish or discard what a save left there, and yield a path for a staging store."""
     with _locked(work.with_name(f"{work.name}.lock"), wait):
         if (work / _JOURNAL).exists():
             logger.info(f"Finishing an interrupted save into {work.parent}")
@@ -96,21 +102,21 @@ def _locked(path: Path, wait: bool) -> Iterator[None]:
 
 
 def is_unfinished(store: Path) -> bool:
-    """Whether a save has committed but not finished."""
+    """Whether a save has written its journal but not carried it out."""
     return (store / WORK / _JOURNAL).exists()
 
 
-def commit(staging: Path, *, install: list[str], remove: list[str], attributes: dict[str, dict[str, Any]]) -> None:
-    """Move the elements `install` from `staging` into the store, `remove` others, and set groups' `attributes`."""
+def apply_changes(staging: Path, changes: Changes) -> None:
+    """Write the journal of `changes` to the store that holds `staging`, and carry it out."""
     work, store = staging.parent, staging.parent.parent
-    for element in [*install, *remove, *attributes]:
+    for element in [*changes.install, *changes.remove, *changes.attributes]:
         _require_movable(store / element, store)
-    for element in install:
+    for element in changes.install:
         (staging / element / _marker(staging)).touch()
     for file in staging.glob("points/**/*"):  # a power cut must not leave the only molecules in the cache
         if file.is_file():
             _flush(file)
-    journal = Journal(staging.name, install, remove, attributes, _indexes(store))
+    journal = Journal(**asdict(changes), staging=staging.name, indexes=_indexes(store))
     draft = work / f"{_JOURNAL}.draft"
     draft.write_text(json.dumps(asdict(journal)), encoding="utf-8")
     _flush(draft)
@@ -153,7 +159,7 @@ def _carry_out(work: Path) -> None:
     journal = Journal(**json.loads((work / _JOURNAL).read_text(encoding="utf-8")))
     store, staging, trash = work.parent, work / journal.staging, work / f"{journal.staging}-old"
 
-    # Without consolidated metadata, which is about to be wrong, any reader can open the store between two steps.
+    # Drop the consolidated metadata, which is about to be wrong, so that any reader can open the store between steps.
     root = open_group(store, mode="r+")
     root.attrs.put(root.attrs.asdict())
     (store / ".zmetadata").unlink(missing_ok=True)

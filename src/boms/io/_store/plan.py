@@ -5,9 +5,9 @@ Memory may add anything. Unasked, it replaces only what the store's own records 
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from anndata import AnnData
+from dask.base import tokenize
 from spatialdata import SpatialData
 
 from boms._elements.runs.record import Run, runs, user_additions
@@ -95,7 +95,7 @@ class _Planner:
 
     def _changed_columns(self, name: str) -> list[str] | None:
         memory, stored = self.sdata.points[name], self.stored.points[name]
-        if memory._name == stored._name:  # the same files, unchanged and read in the same way
+        if tokenize(memory) == tokenize(stored):  # the same files, unchanged and read in the same way
             return []
         shared = [column for column in memory.columns if column in stored.columns]
         return changed_columns(memory, self.store / "points" / name, shared)
@@ -253,6 +253,6 @@ class _Planner:
             self.plan.place[name] = systems
 
 
-def _regions(table: AnnData) -> list[Any]:
+def _regions(table: AnnData) -> list[str | None]:
     region = table.uns.get("spatialdata_attrs", {}).get("region")
     return region if isinstance(region, list) else [region]

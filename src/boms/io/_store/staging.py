@@ -6,22 +6,22 @@ import shutil
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
+from dask.base import tokenize
 from geopandas import GeoDataFrame
 from spatialdata import SpatialData, read_zarr
-from spatialdata._io.format import SpatialDataContainerFormatV01
 from spatialdata.transformations import get_transformation, set_transformation
 
-from boms.io._store.differences import full_resolution
-from boms.io._store.journal import open_group
+from boms._elements._upstream import zarr_v2_format
+from boms.io._store.differences import Element, full_resolution
+from boms.io._store.journal import Changes, open_group
 from boms.io._store.plan import Plan, kinds
 from boms.io._store.stored_points import write_edited
 
 
-def read_store(store: Path, selection: Iterable[str] = ()) -> SpatialData:
+def read_quietly(store: Path, selection: Iterable[str] = ()) -> SpatialData:
     """`read_zarr`, without repeating the warnings that the user saw on opening the store."""
     reader_log = logging.getLogger("ome_zarr.reader")  # remarks on each labels element that it has no parent image
     level = reader_log.level
@@ -40,21 +40,21 @@ def write_elements(sdata: SpatialData, names: list[str], staging: Path, zarr_for
     kind_of = kinds(sdata)
     for name in names:
         getattr(chosen, kind_of[name])[name] = _detached(sdata[name])
-    formats = SpatialDataContainerFormatV01() if zarr_format == 2 else None
+    formats = zarr_v2_format() if zarr_format == 2 else None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Writing to zarr v2")  # the store's version, and not the user's choice
         chosen.write(staging, consolidate_metadata=False, sdata_formats=formats)
 
 
-def _detached(element: Any) -> Any:
+def _detached(element: Element) -> Element:
     """A shallow copy, as the writers change frames in place; one that fails leaves shapes without transformations."""
     if isinstance(element, GeoDataFrame):
         return element.copy(deep=False)
     return element.copy() if isinstance(element, dd.DataFrame) else element
 
 
-def stage(sdata: SpatialData, stored: SpatialData, store: Path, staging: Path, plan: Plan) -> dict[str, Any]:
-    """Write all that `plan` asks for into `staging`, and return the arguments of `commit`."""
+def write_plan(sdata: SpatialData, stored: SpatialData, store: Path, staging: Path, plan: Plan) -> Changes:
+    """Write all that `plan` asks for into `staging`, and return the changes that put it into `store`."""
     root = open_group(store)
     write_elements(sdata, plan.write, staging, root.metadata.zarr_format)
     staged_root, kind_of, stored_kind_of = open_group(staging, mode="r+"), kinds(sdata), kinds(stored)
@@ -95,13 +95,13 @@ def stage(sdata: SpatialData, stored: SpatialData, store: Path, staging: Path, p
         attributes["labels"] = _listing(
             open_group(store if stored.labels else staging, "labels").attrs.asdict(), labels
         )
-    return {"install": install, "remove": remove, "attributes": attributes}
+    return Changes(install, remove, attributes)
 
 
-def _listing(attributes: dict[str, Any], labels: list[str]) -> dict[str, Any]:
+def _listing(attributes: dict[str, object], labels: list[str]) -> dict[str, object]:
     """The attributes of the `labels` group, which names its members; under "ome" since OME-NGFF 0.5."""
-    if "ome" in attributes:
-        return attributes | {"ome": attributes["ome"] | {"labels": labels}}
+    if isinstance(ome := attributes.get("ome"), dict):
+        return attributes | {"ome": ome | {"labels": labels}}
     return attributes | {"labels": labels}
 
 
@@ -111,11 +111,11 @@ def rebind(sdata: SpatialData, store: Path, names: Iterable[str]) -> None:
     lazy = [name for name in names if kind_of[name] in ("images", "labels", "points")]
     if not lazy:
         return
-    stored = read_store(store, {kind_of[name] for name in lazy})
+    stored = read_quietly(store, {kind_of[name] for name in lazy})
     for name in lazy:
         old, new = sdata[name], stored[name]
         if isinstance(old, dd.DataFrame):
-            if old._name == new._name:
+            if tokenize(old) == tokenize(new):
                 continue
             new = _with_known_categories(new, old)
             new.attrs.update(copy.deepcopy(dict(old.attrs)))

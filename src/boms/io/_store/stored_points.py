@@ -13,6 +13,7 @@ import dask.dataframe as dd
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from dask.dataframe.utils import make_meta
 from dask.utils import natural_sort_key
 
 from boms.io._batches import decoded, frames, repetitive_columns, to_arrow
@@ -25,7 +26,7 @@ class _Rows:
 
     def __init__(self, points: dd.DataFrame, columns: Sequence[str]) -> None:
         self._tables = map(to_arrow, frames(points, columns))
-        self._ready = next(self._tables, None) or to_arrow(points._meta[list(columns)])
+        self._ready = next(self._tables, None) or to_arrow(make_meta(points)[list(columns)])
 
     def take(self, n: int) -> pa.Table:
         """The next `n` rows, or as many as are left."""
