@@ -138,7 +138,7 @@ def test_what_only_looks_like_a_number_stays_text(read):
 
 
 def test_late_rows_widen_a_type_and_add_a_gene(read, monkeypatch, tmp_path):
-    monkeypatch.setattr(text, "BATCH_ROWS", 2048)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 20_000)
     monkeypatch.setattr(parquet, "PARTITION_ROWS", 4096)
     body = "".join(f"A,{i},0,{i},{i}\n" for i in range(30_000))
     frame = read(f"gene,x,y,cell_id,area\n{body}" + '"B,C",30000,0,UNASSIGNED,0.5\n', scratch=tmp_path)
@@ -149,7 +149,7 @@ def test_late_rows_widen_a_type_and_add_a_gene(read, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("late", ["B,1,2,3\n", "B,1\n", "B,one,2\n", '"B,1,2\n', '"B,1,2\nC",1,2\n'])
 def test_a_late_fault_is_found_and_leaves_nothing(read, monkeypatch, tmp_path, late):
-    monkeypatch.setattr(text, "BATCH_ROWS", 2048)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 20_000)
     monkeypatch.setattr(parquet, "PARTITION_ROWS", 4096)
     with pytest.raises(ValueError, match=r"spots\.csv.*(B|one|quote)"):
         read("gene,x,y\n" + "A,1,2\n" * 40_000 + late + "A,1,2\n", scratch=tmp_path)

@@ -9,7 +9,7 @@ import pytest
 from spatialdata import read_zarr
 
 import boms
-from boms.io._readers.tables import parquet, table
+from boms.io._readers.tables import parquet, raw
 
 BIG = 1128247002301012491
 
@@ -25,7 +25,7 @@ def numbered(n):
 @pytest.fixture
 def small_partitions(monkeypatch):
     monkeypatch.setattr(parquet, "PARTITION_ROWS", 100)
-    monkeypatch.setattr(table, "BATCH_ROWS", 25)
+    monkeypatch.setattr(raw, "BATCH_ROWS", 25)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_file_replaced_after_reading_is_not_mixed_in(tmp_path):
         (numbered(0), {}, ValueError, "no molecules"),
         (numbered(5), {"x": "y"}, ValueError, "different columns"),
         (numbered(5), {"decimal": ";"}, ValueError, "`decimal`"),
-        (numbered(5), {"pixel_size": 0}, ValueError, "`pixel_size` must be positive"),
+        (numbered(5), {"pixel_size": 0}, ValueError, "`pixel_size` must be a positive"),
         (numbered(5), {"pixel_size": 2}, ValueError, "neither is given"),
         (numbered(5), {"origin": (1,)}, ValueError, "`origin`"),
     ],

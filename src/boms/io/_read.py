@@ -4,20 +4,23 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Literal
+from typing import Literal
 
 import dask.dataframe as dd
 import pandas as pd
 from spatialdata import SpatialData
 
+from boms._checks import POSITIVE, check, one_of
 from boms._log import logger
 from boms.io._readers.images import rasters
 from boms.io._readers.store import is_store, read_store
 from boms.io._readers.tables.layout import TableOptions
-from boms.io._readers.tables.table import is_parquet, is_transcript_table, read_points
+from boms.io._readers.tables.parquet import is_parquet
+from boms.io._readers.tables.table import is_transcript_table, read_points
 from boms.io._readers.vendors import cosmx, merscope, xenium
+from boms.io._readers.vendors.folder import Elements, Vendor
 
+_VENDORS: tuple[Vendor, ...] = (xenium, merscope, cosmx)
 _POINTS = "transcripts"
 _NUCLEI = "nucleus_labels"
 _NOT_TABLES = {
@@ -84,10 +87,7 @@ def read(
     >>> sdata = boms.io.read("output-XETG00001__0002578__Region_1")
     >>> sdata = boms.io.read("spots.csv", feature_key="probe", image="dapi.tif", pixel_size=0.108)
     """
-    if decimal not in (None, ".", ","):
-        raise ValueError(f'`decimal` must be "." or ",", got {decimal!r}.')
-    if pixel_size is not None and not 0 < pixel_size < math.inf:
-        raise ValueError(f"`pixel_size` must be positive, got {pixel_size!r}.")
+    check(decimal=(decimal, one_of(".", ",").or_none), pixel_size=(pixel_size, POSITIVE.or_none))
     if len(origin) != 2 or not all(map(math.isfinite, origin)):
         raise ValueError(f"`origin` must be an x and a y, got {origin!r}.")
     if not (image or mask) and (pixel_size is not None or any(origin)):
@@ -95,17 +95,16 @@ def read(
     image_path, mask_path, scratch_path = (_existing(given) if given else None for given in (image, mask, scratch))
     options = TableOptions(x, y, z, feature_key, decimal, scratch_path)
 
-    source: Any = path
-    vendor = None
-    if not isinstance(path, pd.DataFrame | dd.DataFrame):
-        source, vendor = _locate(_existing(path), options)
-        if is_store(source):
-            if any((x, y, z, decimal, image, mask)):
-                raise ValueError(f"{source} is a store, and is read as it is: columns and images apply to tables.")
-            return read_store(source, feature_key)
+    source, vendor = (
+        (path, None) if isinstance(path, pd.DataFrame | dd.DataFrame) else _locate(_existing(path), options)
+    )
+    if isinstance(source, Path) and is_store(source):
+        if any((x, y, z, decimal, image, mask)):
+            raise ValueError(f"{source} is a store, and is read as it is: columns and images apply to tables.")
+        return read_store(source, feature_key)
 
     points = read_points(source, options)
-    elements = {_POINTS: points}
+    elements: Elements = {}
     if vendor is not None and (x or y):
         logger.warning("The folder's stains and outlines are left out, as they may not match the chosen `x` and `y`.")
     elif vendor is not None:
@@ -116,10 +115,11 @@ def read(
     if mask_path:
         elements[_NUCLEI] = rasters.read_mask(mask_path, points, pixel_size, origin)
         elements.pop("nucleus_boundaries", None)  # else the vendor's nuclei could win over the user's
-    return SpatialData.init_from_elements({name: value for name, value in elements.items() if value is not None})
+    present = {name: value for name, value in elements.items() if value is not None}
+    return SpatialData.init_from_elements({_POINTS: points, **present})
 
 
-def _existing(given: Any) -> Path:
+def _existing(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise TypeError(f"Expected a path or a DataFrame, got {type(given).__name__}.")
     path = Path(given).expanduser()
@@ -128,13 +128,11 @@ def _existing(given: Any) -> Path:
     return path
 
 
-def _in_vendor_folder(folder: Path) -> tuple[Path, ModuleType] | None:
-    return next(
-        ((table, vendor) for vendor in (xenium, merscope, cosmx) if (table := vendor.transcripts(folder))), None
-    )
+def _in_vendor_folder(folder: Path) -> tuple[Path, Vendor] | None:
+    return next(((table, vendor) for vendor in _VENDORS if (table := vendor.transcripts(folder))), None)
 
 
-def _locate(path: Path, options: TableOptions) -> tuple[Path, ModuleType | None]:
+def _locate(path: Path, options: TableOptions) -> tuple[Path, Vendor | None]:
     """The store or table that `path` stands for, and the vendor whose other files lie beside it."""
     if path.name == "experiment.xenium":
         path = path.parent

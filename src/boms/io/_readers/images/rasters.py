@@ -3,27 +3,31 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+from numpy.typing import NDArray
 from spatialdata.models import Image2DModel, Labels2DModel
 from spatialdata.transformations import Affine
+from xarray import DataArray, DataTree
 
 from boms._log import logger
 from boms.io._readers.images.tiff import CHUNK, Tiff
+
+Raster: TypeAlias = DataArray | DataTree
 
 STAIN = "morphology"
 DAPI = "DAPI"
 
 
-def placement(width: float, height: float, left: float = 0, top: float = 0) -> np.ndarray:
+def pixel_matrix(width: float, height: float, left: float = 0, top: float = 0) -> NDArray[np.float64]:
     """The matrix from pixels to molecules, for pixels of that size with the first one's corner at (left, top)."""
     return np.array([[width, 0, left], [0, height, top], [0, 0, 1]], dtype=float)
 
 
-def to_global(matrix: np.ndarray) -> dict[str, Affine]:
+def to_global(matrix: NDArray[np.float64]) -> dict[str, Affine]:
     return {"global": Affine(matrix, ("x", "y"), ("x", "y"))}
 
 
@@ -33,7 +37,7 @@ def _pyramid(pixels: da.Array) -> list[int] | None:
     return [4] * min(steps, int(math.log(min(pixels.shape[-2:]), 4)) - 1) or None
 
 
-def stain(pixels: da.Array, channels: Sequence[str], matrix: np.ndarray) -> Any:
+def stain(pixels: da.Array, channels: Sequence[str], matrix: NDArray[np.float64]) -> Raster:
     return Image2DModel.parse(
         pixels,
         dims=("c", "y", "x"),
@@ -45,7 +49,7 @@ def stain(pixels: da.Array, channels: Sequence[str], matrix: np.ndarray) -> Any:
     )
 
 
-def sample_positions(points: dd.DataFrame) -> np.ndarray:
+def sample_positions(points: dd.DataFrame) -> NDArray[np.float64]:
     """Finite x and y of up to about 100,000 molecules from all over the table."""
     step = points.divisions[-1] // 100_000 + 1
     xy = (
@@ -57,7 +61,7 @@ def sample_positions(points: dd.DataFrame) -> np.ndarray:
     return xy[np.isfinite(xy).all(axis=1)]
 
 
-def _pixel_size(tiff: Tiff, shape: tuple[int, ...], xy: np.ndarray) -> float:
+def _pixel_size(tiff: Tiff, shape: tuple[int, ...], xy: NDArray[np.float64]) -> float:
     """One, or the size that the file records, if the image then frames the molecules."""
     extent = np.array(shape[-2:][::-1], float)
     low, high = np.quantile(xy, [0.001, 0.999], axis=0)
@@ -79,15 +83,15 @@ def _pixel_size(tiff: Tiff, shape: tuple[int, ...], xy: np.ndarray) -> float:
 
 def _place(
     tiff: Tiff, pixels: da.Array, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]
-) -> np.ndarray:
+) -> NDArray[np.float64]:
     xy = sample_positions(points) - origin
     size = pixel_size or _pixel_size(tiff, pixels.shape, xy)
     if not ((xy >= 0) & (xy <= np.array(pixels.shape[:0:-1]) * size)).all(axis=1).any():
         raise ValueError(f"{tiff.path} covers none of the molecules. Check `pixel_size` and `origin`.")
-    return placement(size, size, *origin)
+    return pixel_matrix(size, size, *origin)
 
 
-def read_image(path: Path, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]) -> Any:
+def read_image(path: Path, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]) -> Raster:
     """The user's stain. A lone channel is taken for DAPI."""
     tiff = Tiff.open(path)
     pixels = tiff.planes()
@@ -102,7 +106,7 @@ def read_image(path: Path, points: dd.DataFrame, pixel_size: float | None, origi
     return stain(pixels, channels, _place(tiff, pixels, points, pixel_size, origin))
 
 
-def read_mask(path: Path, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]) -> Any:
+def read_mask(path: Path, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]) -> Raster:
     """The user's nuclei: one id for each, and 0 between them."""
     tiff = Tiff.open(path)
     pixels = tiff.planes()

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 from xml.etree import ElementTree
 
 import dask.array as da
 import numpy as np
 import tifffile
+from numpy.typing import NDArray
 
 from boms.io._readers.errors import naming
 
@@ -32,8 +33,8 @@ class Tiff:
     is_ome: bool | None
     shape: tuple[int, int, int]
     dtype: np.dtype
-    stack: dict[str, int]  # the axes that the planes run through, by tifffile's letters
-    segment: tuple[int, int]  # rows and columns that are decoded together
+    axes: dict[str, int]  # the axes that the planes run through, by tifffile's letters
+    block: tuple[int, int]  # rows and columns that are decoded together
     description: str
     ndim = 3
 
@@ -47,7 +48,7 @@ class Tiff:
             series = file.series[0]
             _check_whole(series)
             page = series.keyframe
-            segment = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
+            block = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
             axes = [(axis, size) for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YX"]
             tiff = cls(
                 path.absolute(),
@@ -55,15 +56,15 @@ class Tiff:
                 (math.prod(size for _, size in axes), page.imagelength, page.imagewidth),
                 series.dtype.newbyteorder("="),
                 {axis: size for axis, size in axes if size > 1},
-                segment if series.dataoffset is None else (1, 1),
+                block if series.dataoffset is None else (1, 1),
                 page.description,
             )
-        if math.prod(tiff.stack.values()) != tiff.shape[0] or len(tiff.stack.keys() - {"Z"}) > 1:
+        if math.prod(tiff.axes.values()) != tiff.shape[0] or len(tiff.axes.keys() - {"Z"}) > 1:
             raise ValueError(f"The image {path} has the axes {series.axes}. Save one plane for each channel.")
         tiff[tuple(slice(size // 2, size // 2 + 1) for size in tiff.shape)]
         return tiff
 
-    def __getitem__(self, window: tuple[slice, ...]) -> np.ndarray:
+    def __getitem__(self, window: tuple[slice, ...]) -> NDArray[np.generic]:
         planes, rows, columns = (range(size)[part] for size, part in zip(self.shape, window, strict=True))
         out = np.zeros((len(planes), len(rows), len(columns)), self.dtype)
         with naming(f"the image {self.path}"), tifffile.TiffFile(self.path, is_ome=self.is_ome) as file:
@@ -79,9 +80,17 @@ class Tiff:
                     target[:] = raw[sheet, window[1], window[2], sample]
         return out
 
-    def _decode(self, page: Any, sheet: int, sample: int, rows: range, columns: range, target: np.ndarray) -> None:
-        """Paste the segments under a window. tifffile's zarr store would, but breaks with each new zarr."""
-        height, width = self.segment
+    def _decode(
+        self,
+        page: tifffile.TiffPage | tifffile.TiffFrame,
+        sheet: int,
+        sample: int,
+        rows: range,
+        columns: range,
+        target: NDArray[np.generic],
+    ) -> None:
+        """Paste the tiles or strips under a window. tifffile's zarr store would, but breaks with each new zarr."""
+        height, width = self.block
         down, across = math.ceil(self.shape[1] / height), math.ceil(self.shape[2] / width)
         handle = page.parent.filehandle
         handle.open()  # another file of a multi-file series is closed
@@ -116,19 +125,31 @@ class Tiff:
 
     def planes(self) -> da.Array:
         """(channel, y, x), with a z-stack projected to its maximum."""
-        # Whole segments, and so a band across the image where they are strips, so that each is decoded once.
-        pixels = windowed(self, (1, *(size * math.ceil(CHUNK / size) for size in self.segment)))
-        if "Z" in self.stack:
-            pixels = pixels.reshape(*self.stack.values(), *self.shape[1:]).max(list(self.stack).index("Z"))
+        # Chunks hold whole tiles or strips, so that each is decoded once.
+        pixels = windowed(self, (1, *(size * math.ceil(CHUNK / size) for size in self.block)))
+        if "Z" in self.axes:
+            pixels = pixels.reshape(*self.axes.values(), *self.shape[1:]).max(list(self.axes).index("Z"))
         return (pixels if pixels.ndim == 3 else pixels[None]).rechunk((1, CHUNK, CHUNK))
 
 
-def windowed(pixels: Any, chunks: tuple[int, ...]) -> da.Array:
+class Windows(Protocol):
+    """Pixels that are read a window at a time."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, window: tuple[slice, ...]) -> NDArray[np.generic]: ...
+
+
+def windowed(pixels: Windows, chunks: tuple[int, ...]) -> da.Array:
     """A lazy array over anything that has a shape and a dtype, and returns windows of itself."""
     meta = np.empty((0, 0, 0), pixels.dtype)
     return da.from_array(pixels, chunks, name=False, getitem=_window, meta=meta)
 
 
-def _window(pixels: Any, window: tuple[slice, ...]) -> np.ndarray:
+def _window(pixels: Windows, window: tuple[slice, ...]) -> NDArray[np.generic]:
     """Dask fuses later slicing, with steps and integers, into its own getter. This one gets whole chunks only."""
     return pixels[window]

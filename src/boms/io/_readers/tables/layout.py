@@ -1,26 +1,11 @@
 """Recognising the columns of a transcript table."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from boms._vendors import GENE_COLUMNS
-
-# Most specific first: MERSCOPE also has a plain x and y, which are pixels within one field.
-_POSITIONS = (
-    ("x_location", "y_location", "z_location"),
-    ("global_x", "global_y", "global_z"),
-    ("x_global_px", "y_global_px", "z"),
-    ("x", "y", "z"),
-)
-_CELL_IDS = {"xlocation": "cell_id", "globalx": "cell_id", "xglobalpx": "cell_ID"}
-_COUNTS = ("MIDCount", "MIDCounts", "UMICount")
-# Other code finds these by name, so they get the vendor's spelling whatever the file's.
-_VENDOR_SPELLINGS = (
-    *_COUNTS,
-    *("qv", "is_gene", "overlaps_nucleus", "transcript_id", "fov", "CellComp", "x_local_px", "y_local_px", "ExonCount"),
-)
+from boms import _vendors
+from boms._vendors import GENE_COLUMNS, POSITION_COLUMNS, plain
 
 
 @dataclass(frozen=True)
@@ -44,18 +29,13 @@ class Layout:
     count: str | None  # a row stands for this many molecules
 
     @property
-    def measures(self) -> list[str]:
+    def numeric(self) -> list[str]:
         """The columns that must hold numbers."""
         return [name for name in self.names if name in ("x", "y", "z", "qv", self.count)]
 
 
 class UnknownColumnsError(ValueError):
     """The header lacks a position or a gene."""
-
-
-def plain(name: str) -> str:
-    """A column name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def _find(header: Sequence[str], wanted: str) -> int | None:
@@ -78,7 +58,7 @@ def _named(header: Sequence[str], name: str, argument: str) -> int:
 
 def _roles(header: Sequence[str], options: TableOptions) -> dict[str, int]:
     present = {plain(name) for name in header}
-    x, y, z = next((names for names in _POSITIONS if present & set(map(plain, names[:2]))), _POSITIONS[-1])
+    x, y, z = next((names for names in POSITION_COLUMNS if present & set(map(plain, names[:2]))), POSITION_COLUMNS[-1])
     # A vendor's z is in the units of its own x and y, not of any that the user chose instead.
     usual = {"x": [x], "y": [y], "z": ["z"] if options.x else [z, "z"], "feature_key": GENE_COLUMNS}
     roles = {}
@@ -106,8 +86,8 @@ def recognise(header: Sequence[str], options: TableOptions) -> Layout:
     header = [name.strip() or f"column_{i + 1}" for i, name in enumerate(header)]
     roles = _roles(header, options)
     gene = roles.pop("feature_key")
-    cell_id = _CELL_IDS.get(plain(header[roles["x"]]))
-    spellings = {plain(name): name for name in (*_VENDOR_SPELLINGS, cell_id) if name}
+    cell_id = {plain(x): name for x, name in _vendors.CELL_ID_COLUMNS.items()}.get(plain(header[roles["x"]]))
+    spellings = {plain(name): name for name in (*_vendors.RESPELLED_COLUMNS, cell_id) if name}
     spellings |= {plain(name): name for name in GENE_COLUMNS if plain(name) == plain(header[gene])}
 
     names = {index: axis for axis, index in roles.items()}
@@ -121,5 +101,5 @@ def recognise(header: Sequence[str], options: TableOptions) -> Layout:
                 name += "_raw"
             names[index] = name
             taken.add(name)
-    count = _first(header, _COUNTS)
+    count = _first(header, _vendors.STEREOSEQ_COUNTS)
     return Layout([names[i] for i in range(len(header))], names[gene], None if count is None else names[count])

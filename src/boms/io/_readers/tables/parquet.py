@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import dask
 import dask.dataframe as dd
@@ -17,12 +17,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from boms._codes import encode, recode
 from boms.io._readers.errors import naming
 
+_Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
+
 PARTITION_ROWS = 1_000_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".parq", ".pq")
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -31,25 +38,25 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Source:
+class ParquetData:
     """A parquet file, or the bytes of a small one."""
 
     content: Path | bytes
     stamp: tuple[int, int] | None = None
 
     @classmethod
-    def at(cls, path: Path) -> "Source":
+    def at(cls, path: Path) -> "ParquetData":
         return cls(path.absolute(), _stamp(path))
 
     def __str__(self) -> str:
         return str(self.content) if isinstance(self.content, Path) else "the table"
 
-    def open(self, **options: Any) -> pq.ParquetFile:
+    def open(self, read_dictionary: list[str] | None = None) -> pq.ParquetFile:
         if isinstance(self.content, bytes):
-            return pq.ParquetFile(pa.BufferReader(self.content), **options)
+            return pq.ParquetFile(pa.BufferReader(self.content), read_dictionary=read_dictionary)
         if _stamp(self.content) != self.stamp:
             raise ValueError("It has changed since `boms.io.read` opened it. Read it again.")
-        return pq.ParquetFile(self.content, pre_buffer=False, buffer_size=1 << 20, **options)
+        return pq.ParquetFile(self.content, pre_buffer=False, buffer_size=1 << 20, read_dictionary=read_dictionary)
 
     def schema(self) -> pa.Schema:
         with self.open() as file:
@@ -70,7 +77,7 @@ class Source:
         return {chunk.path_in_schema for chunk in chunks if not chunk.statistics or chunk.statistics.null_count != 0}
 
 
-def stage(batches: Iterator[pa.RecordBatch], scratch: Path | None) -> Source:
+def write_temporary(batches: Iterator[pa.RecordBatch], scratch: Path | None) -> ParquetData:
     """Write `batches` as parquet: in memory if they make one partition, else to a file that lasts until exit."""
     head: deque[pa.RecordBatch] = deque()
     rows = 0
@@ -80,7 +87,7 @@ def stage(batches: Iterator[pa.RecordBatch], scratch: Path | None) -> Source:
     if not rows:
         raise ValueError("The table has no rows, so no molecules.")
 
-    def write(sink: Any) -> None:
+    def write(sink: Path | pa.NativeFile) -> None:
         schema = head[0].schema
         repetitive = [column.name for column in schema if not pa.types.is_primitive(column.type)]
         with pq.ParquetWriter(sink, schema, use_dictionary=repetitive, compression="lz4") as writer:
@@ -89,7 +96,7 @@ def stage(batches: Iterator[pa.RecordBatch], scratch: Path | None) -> Source:
 
     if rows <= PARTITION_ROWS:
         write(buffer := pa.BufferOutputStream())
-        return Source(buffer.getvalue().to_pybytes())
+        return ParquetData(buffer.getvalue().to_pybytes())
     folder = Path(tempfile.mkdtemp(prefix=".boms-", dir=scratch or dask.config.get("temporary-directory", None)))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     try:
@@ -97,7 +104,11 @@ def stage(batches: Iterator[pa.RecordBatch], scratch: Path | None) -> Source:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    return Source.at(folder / "table.parquet")
+    return ParquetData.at(folder / "table.parquet")
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -109,20 +120,20 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Columns:
+class _Conversion:
     """How each column of the element comes from the files, alike in every partition."""
 
     stored_as: dict[str, str]
-    dtypes: dict[str, Any]
+    dtypes: dict[str, _Dtype]
     gene: str
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def convert(self, name: str, values: pa.ChunkedArray) -> Any:
+    def convert(self, name: str, values: pa.ChunkedArray) -> ArrayLike:
         dtype = self.dtypes[name]
-        if name == self.gene:
+        if name == self.gene and isinstance(dtype, pd.CategoricalDtype):
             codes, genes = encode(values.to_pandas())
             return pd.Categorical.from_codes(recode(codes, dtype.categories.get_indexer(genes), -1), dtype=dtype)
         if isinstance(dtype, pd.CategoricalDtype):
@@ -135,10 +146,10 @@ class _Columns:
 
 
 @dataclass(frozen=True, eq=False)
-class _Piece:
+class _Partition:
     """The row groups of one partition."""
 
-    source: Source
+    file: ParquetData
     groups: list[int]
     rows: range
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -147,15 +158,15 @@ class _Piece:
         return self.token
 
     def read(self, stored: Sequence[str], gene: str) -> pa.Table:
-        with naming(self.source), self.source.open(read_dictionary=[gene]) as file:
-            return file.read_row_groups(self.groups, columns=stored, use_threads=False)
+        with naming(self.file), self.file.open(read_dictionary=[gene]) as opened:
+            return opened.read_row_groups(self.groups, columns=stored, use_threads=False)
 
 
-def _pieces(sources: Sequence[Source]) -> list[_Piece]:
-    pieces, start = [], 0
-    for source in sources:
+def _partitions(files: Sequence[ParquetData]) -> list[_Partition]:
+    partitions, start = [], 0
+    for file in files:
         bundles: list[list[int]] = []
-        sizes = source.group_sizes()
+        sizes = file.group_sizes()
         held = PARTITION_ROWS
         for group in np.flatnonzero(sizes).tolist():
             if held >= PARTITION_ROWS or held + sizes[group] > 2 * PARTITION_ROWS:
@@ -164,19 +175,19 @@ def _pieces(sources: Sequence[Source]) -> list[_Piece]:
             bundles[-1].append(group)
             held += sizes[group]
         for groups in bundles:
-            pieces.append(_Piece(source, groups, range(start, start + sum(sizes[group] for group in groups))))
-            start = pieces[-1].rows.stop
-    if not pieces:
+            partitions.append(_Partition(file, groups, range(start, start + sum(sizes[group] for group in groups))))
+            start = partitions[-1].rows.stop
+    if not partitions:
         raise ValueError("The table has no rows, so no molecules.")
-    return pieces
+    return partitions
 
 
-def _load(piece: _Piece, plan: _Columns, columns: list[str] | None = None) -> pd.DataFrame:
-    names = list(plan.dtypes) if columns is None else columns
-    table = piece.read([plan.stored_as[name] for name in names], plan.stored_as[plan.gene])
-    with naming(piece.source):
-        converted = {name: plan.convert(name, table[plan.stored_as[name]]) for name in names}
-    return pd.DataFrame(converted, index=pd.RangeIndex.from_range(piece.rows), copy=False)
+def _load(partition: _Partition, conversion: _Conversion, columns: list[str] | None = None) -> pd.DataFrame:
+    names = list(conversion.dtypes) if columns is None else columns
+    table = partition.read([conversion.stored_as[name] for name in names], conversion.stored_as[conversion.gene])
+    with naming(partition.file):
+        converted = {name: conversion.convert(name, table[conversion.stored_as[name]]) for name in names}
+    return pd.DataFrame(converted, index=pd.RangeIndex.from_range(partition.rows), copy=False)
 
 
 def _decodes(values: pa.ChunkedArray) -> bool:
@@ -187,9 +198,9 @@ def _decodes(values: pa.ChunkedArray) -> bool:
     return True
 
 
-def _dtype(name: str, column: pa.Field, pieces: Sequence[_Piece], stored_gene: str, has_nulls: bool) -> Any:
+def _dtype(name: str, column: pa.Field, partitions: Sequence[_Partition], stored_gene: str, has_nulls: bool) -> _Dtype:
     kind = column.type
-    values = (piece.read([column.name], stored_gene)[0] for piece in pieces)
+    values = (partition.read([column.name], stored_gene)[0] for partition in partitions)
     if column.name == stored_gene:
         genes = sorted({gene for part in values for gene in encode(part.to_pandas())[1]})
         if not genes:
@@ -208,23 +219,23 @@ def _dtype(name: str, column: pa.Field, pieces: Sequence[_Piece], stored_gene: s
     return np.dtype(kind.to_pandas_dtype()) if pa.types.is_floating(kind) else pd.ArrowDtype(kind)
 
 
-def lazy_frame(sources: Sequence[Source], names: Sequence[str], gene: str) -> dd.DataFrame:
-    """The rows of `sources` in order, under `names`, with known categories and a 0..n index."""
-    schema = sources[0].schema()
+def lazy_frame(files: Sequence[ParquetData], names: Sequence[str], gene: str) -> dd.DataFrame:
+    """The rows of `files` in order, under `names`, with known categories and a 0..n index."""
+    schema = files[0].schema()
     stored_as = dict(zip(names, schema.names, strict=True))
-    pieces = _pieces(sources)
-    nullable = set().union(*(source.may_have_nulls() for source in sources))
+    partitions = _partitions(files)
+    nullable = set().union(*(file.may_have_nulls() for file in files))
     dtypes = {
-        name: _dtype(name, column, pieces, stored_as[gene], column.name in nullable)
+        name: _dtype(name, column, partitions, stored_as[gene], column.name in nullable)
         for name, column in zip(names, schema, strict=True)
     }
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(
             _load,
-            pieces,
-            args=[_Columns(stored_as, dtypes, gene)],
+            partitions,
+            args=[_Conversion(stored_as, dtypes, gene)],
             meta=pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in dtypes.items()}),
-            divisions=(*(piece.rows.start for piece in pieces), pieces[-1].rows.stop - 1),
+            divisions=(*(partition.rows.start for partition in partitions), partitions[-1].rows.stop - 1),
             label="molecules",
             enforce_metadata=False,
         )

@@ -1,64 +1,135 @@
-"""Delimited text: DuckDB finds the dialect and splits the cells; this finds the table among them."""
+"""Delimited text. Arrow splits the rows; this module finds the table among titles and blank lines."""
 
-import glob
+import csv
+import io
 import re
-from collections.abc import Callable, Iterator
-from functools import reduce
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from boms.io._readers.tables.layout import UnknownColumnsError
 
-BATCH_ROWS = 250_000
+BLOCK_CHARACTERS = 8_000_000
 _HEADER_WITHIN = 50
-_DIALECT: dict[str, Any] = {
-    "header": False,
-    "all_varchar": True,
-    "quotechar": '"',
-    "escapechar": '"',
-    "comment": "",
-    "hive_partitioning": False,
-    "null_padding": True,  # for titles and `#` lines
-    "parallel": True,  # the serial scanner silently drops every row after an unclosed quote
-    "na_values": "\x01",  # so empty cells come as "" and absent ones as null, which tells a cut row from a blank one
-}
+_DELIMITERS = "\t;,|"
+_BROKEN_CELL = "Look for an unclosed quote, or a line break inside a cell."
+
+HeaderCheck = Callable[[list[str]], object]
 
 
-def _reason(error: Exception) -> str:
-    message = str(error)
-    if "not utf-8" in message.lower():
-        return "It is not UTF-8 text. Save it as CSV UTF-8."
-    if re.search("sniffing|state machine|quoted new lines|unterminated quote", message):
-        line = re.search(r"Error on Line: (\d+)", message)
-        return (
-            f"Its rows cannot be told apart{f' from line {line[1]} on' if line else ''}. "
-            "Look for an unclosed quote, a line break inside a cell, or Windows and Unix line ends in one file."
-        )
-    return " ".join(re.split(r"\n\n|\nPossible", message)[0].split())[:300] + ". The file is cut short or damaged."
+def _bytes(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, {".gz": "gzip", ".zst": "zstd"}.get(path.suffix.lower()))
 
 
-def _cells(path: Path) -> Iterator[pa.RecordBatch]:
-    import duckdb
+def _blocks(path: Path, encoding: str, skipped: int, size: int) -> Iterator[str]:
+    """The text below the first `skipped` lines, in whole lines of about `size` characters."""
+    with io.TextIOWrapper(_bytes(path), encoding) as text:
+        try:
+            for _ in range(skipped):
+                text.readline()
+            while block := text.read(size):
+                yield block + text.readline()
+        except OSError as error:
+            raise ValueError(f"{error}. The file is cut short or damaged.") from error
+        except UnicodeError as error:
+            raise ValueError("It is not UTF-8 text. Save it as CSV UTF-8.") from error
 
-    # Unless limited, DuckDB keeps what it has read of the file in memory.
-    settings = {"autoinstall_known_extensions": False, "temp_directory": "", "memory_limit": "400MB", "threads": 2}
-    try:
-        with duckdb.connect(config=settings) as connection:  # type: ignore[arg-type]
-            connection.execute("SET enable_progress_bar = false")
-            yield from connection.read_csv(glob.escape(str(path.absolute())), **_DIALECT).to_arrow_reader(BATCH_ROWS)
-    except (duckdb.Error, OSError, pa.ArrowException) as error:
-        raise ValueError(_reason(error)) from error
+
+def _split(lines: Iterable[str], delimiter: str) -> list[list[str]]:
+    """Each line's cells. Lines are split one by one, so that a stray quote cannot swallow the next."""
+    return [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines]
+
+
+def _shown(cells: Iterable[str]) -> str:
+    return repr(" | ".join(cells)[:200])
 
 
 def _is_number(cell: str) -> bool:
     return re.fullmatch(r"[+-]?[\d.,]*\d(e[+-]?\d+)?", cell, re.IGNORECASE) is not None
 
 
-def _without_header(rows: list[list[str]]) -> list[str]:
+@dataclass(frozen=True)
+class TextTable:
+    """Where the table is in a text file, and how it is written."""
+
+    path: Path
+    encoding: str
+    delimiter: str
+    header: list[str]
+    above: list[str]  # the lines above the data
+    has_header: bool = True
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The rows as trimmed text, without blank ones."""
+        last = []
+        for block in _blocks(self.path, self.encoding, len(self.above), BLOCK_CHARACTERS):
+            columns = self._even_columns(block) or self._uneven_columns(block)
+            if '"' in block:
+                for column in columns:
+                    if (row := pc.index(pc.match_substring(column, "\n"), True).as_py()) >= 0:
+                        raise ValueError(f"The cell {_shown([column[row].as_py()])} spans lines. {_BROKEN_CELL}")
+            batch = pa.record_batch([pc.utf8_trim_whitespace(column) for column in columns], names=self.header)
+            if pc.any(is_blank := pc.equal(batch[0], "")).as_py():
+                for column in batch.columns[1:]:
+                    is_blank = pc.and_(is_blank, pc.equal(column, ""))
+                batch = batch.filter(pc.invert(is_blank))
+            if len(batch):
+                last = [column[-1].as_py() for column in batch.columns]
+                yield batch
+        if re.fullmatch(r"(grand )?(totals?|sum):?", next(filter(None, last), ""), re.IGNORECASE):
+            raise ValueError(f"The last row, {_shown(last)}, is a total and not a molecule. Delete it.")
+
+    def _even_columns(self, block: str) -> list[pa.Array] | None:
+        """The columns, if all rows have the same cells and any beyond the header are empty."""
+        width = len(_split([block.lstrip("\n").partition("\n")[0]], self.delimiter)[0])
+        if width < len(self.header) or ('"' in block and self.delimiter != " " and f'{self.delimiter} "' in block):
+            return None  # Arrow would keep quotes that follow a space
+        names = [str(i) for i in range(width)]
+        data = block.encode()
+        try:
+            table = pa.csv.read_csv(
+                pa.py_buffer(data),
+                pa.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+                pa.csv.ParseOptions(delimiter=self.delimiter),
+                pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = [column.combine_chunks() for column in table.columns]
+        has_more = any(pc.any(pc.not_equal(column, "")).as_py() for column in columns[len(self.header) :])
+        return None if has_more else columns[: len(self.header)]
+
+    def _uneven_columns(self, block: str) -> list[pa.Array]:
+        """The slow way, which allows blank rows and stray trailing separators, and quotes a faulty row."""
+        width = len(self.header)
+        rows = [row for row in _split(io.StringIO(block), self.delimiter) if "".join(row).strip()]
+        for row in rows:
+            if "\n" in row[-1]:
+                raise ValueError(f"The row {_shown(row)} does not end with its line. {_BROKEN_CELL}")
+            if len(row) < width:
+                raise ValueError(f"The row {_shown(row)} has fewer cells than the header. Is the file cut short?")
+            if "".join(row[width:]).strip():
+                raise ValueError(
+                    f"The row {_shown(row)} has more cells than the header has names. "
+                    "Name every column, and quote values that hold the separator."
+                )
+        return [pa.array([row[i] for row in rows], pa.string()) for i in range(width)]
+
+
+def _top_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """The lines' trimmed cells, without the empty column that a trailing separator makes."""
+    rows = [[cell.strip() for cell in row] for row in _split(lines, delimiter)]
+    width = max((i + 1 for row in rows for i, cell in enumerate(row) if cell), default=0)
+    return [row[:width] for row in rows]
+
+
+def _names_by_position(rows: list[list[str]]) -> list[str]:
+    """Three numbers and a word are Molecular Cartography's x, y, z and gene, unless the first number counts rows."""
     kinds = [[_is_number(cell) for cell in row[:4]] for row in rows]
     is_numbered = len(rows) > 4 and [row[:1] for row in rows[2:5]] in ([["2"], ["3"], ["4"]], [["3"], ["4"], ["5"]])
     is_molecular_cartography = 2 * kinds.count([True, True, True, False]) > len(rows) and not is_numbered
@@ -66,68 +137,27 @@ def _without_header(rows: list[list[str]]) -> list[str]:
     return known + [f"column_{i + 1}" for i in range(len(known), len(rows[0]))]
 
 
-def _top_rows(first: pa.RecordBatch) -> list[list[str]]:
-    """The first rows, without the empty column that a trailing separator makes."""
-    rows = [[cell.strip() for cell in row.values() if cell is not None] for row in first[:_HEADER_WITHIN].to_pylist()]
-    width = max((i + 1 for row in rows for i, cell in enumerate(row) if cell), default=0)
-    return [row[:width] for row in rows]
+def find_table(path: Path, check: HeaderCheck) -> TextTable:
+    """The table under the first row that `check` takes for a header, or else the one without a header."""
+    encoding = "utf-8-sig"
+    lines = list(islice(io.StringIO(next(_blocks(path, encoding, 0, 100_000), "")), 2 * _HEADER_WITHIN))
+    splits = {delimiter: _top_rows(lines, delimiter) for delimiter in _DELIMITERS}
+    for delimiter, rows in splits.items():
+        for i, row in enumerate(rows[:_HEADER_WITHIN]):
+            try:
+                check(row)
+            except UnknownColumnsError:
+                continue
+            return TextTable(path, encoding, delimiter, row, lines[: i + 1])
 
-
-class Header(NamedTuple):
-    names: list[str]
-    skipped: int  # rows above the data
-    is_written: bool
-
-
-def find_header(path: Path, check: Callable[[list[str]], object]) -> Header:
-    """The first row that `check` takes for a header, or else names by position."""
-    rows = _top_rows(next(_cells(path), pa.record_batch({})))
-    filled = [i for i, row in enumerate(rows) if any(row)]
-    if not filled:
+    full = {mark: [i for i, row in enumerate(rows) if sum(map(bool, row)) > 2] for mark, rows in splits.items()}
+    n_filled = sum(bool(line.strip()) for line in lines)
+    if not n_filled:
         raise ValueError("The file is empty.")
-    candidates = [Header(row, i + 1, True) for i, row in enumerate(rows)]
-    likeliest = next((i for i in filled if sum(map(bool, rows[i])) > 2), filled[0])
-    if any(map(_is_number, rows[likeliest])):
-        candidates.append(Header(_without_header([rows[i] for i in filled if i >= likeliest]), likeliest, False))
-        likeliest = -1
-    refusals = []
-    for header in candidates:
-        try:
-            check(header.names)
-        except UnknownColumnsError as refusal:
-            refusals.append(refusal)
-        else:
-            return header
-    raise refusals[likeliest]
-
-
-def _shown(columns: list[pa.Array], row: int) -> str:
-    return " | ".join(cell for column in columns if (cell := column[row].as_py()) is not None)[:200]
-
-
-def _has_content(columns: list[pa.Array]) -> pa.Array:
-    return reduce(pc.or_, (pc.not_equal(column, "").fill_null(False) for column in columns))
-
-
-def text_batches(path: Path, names: list[str], skipped: int) -> Iterator[pa.RecordBatch]:
-    """The rows under the header, as trimmed text, without blank ones."""
-    batches = _cells(path)
-    last = None
-    for batch in chain([next(batches)[skipped:]], batches):
-        columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-        if not pc.all(keep := _has_content(columns)).as_py():
-            columns = [column.filter(keep) for column in columns]
-        named, beyond = columns[: len(names)], columns[len(names) :]
-        if named[-1].null_count:
-            row = _shown(columns, pc.index(named[-1].is_null(), True).as_py())
-            raise ValueError(f"The row {row!r} has fewer cells than the header. Is the file cut short?")
-        if beyond and (long := pc.index(_has_content(beyond), True).as_py()) >= 0:
-            raise ValueError(
-                f"The row {_shown(columns, long)!r} has more cells than the header has names. "
-                "Name every column, and quote values that hold the separator."
-            )
-        if len(named[0]):
-            last = named
-            yield pa.record_batch(named, names=names)
-    if last is not None and re.match(r"( \| )*(grand )?(totals?|sum)\b:?( \||$)", row := _shown(last, -1), re.I):
-        raise ValueError(f"The last row, {row!r}, is a total and not a molecule. Delete it.")
+    most_rows = max(full, key=lambda mark: len(full[mark]))
+    delimiter = next((mark for mark in full if 2 * len(full[mark]) > n_filled), most_rows)
+    rows = splits[delimiter]
+    first = next(iter(full[delimiter]), 0)
+    names = _names_by_position([row for row in rows[first:] if any(row)]) if any(map(_is_number, rows[first])) else None
+    check(names or rows[first])  # a row of words is the header, and this says what it lacks
+    return TextTable(path, encoding, delimiter, names or rows[first], lines[:first], has_header=False)

@@ -3,31 +3,22 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from PIL import Image
 
 from boms.io._readers.errors import naming
-from boms.io._readers.images.rasters import DAPI, STAIN, placement, stain
+from boms.io._readers.images.rasters import DAPI, STAIN, pixel_matrix, stain
 from boms.io._readers.images.tiff import CHUNK, Tiff, windowed
+from boms.io._readers.vendors.folder import Elements, find_table
 from boms.io._readers.vendors.outlines import polygons_of, read_vertices, shapes
 
 
-def _only(folder: Path, stem: str) -> Path | None:
-    for end in ("parquet", "csv", "csv.gz"):
-        found = sorted(path for path in folder.glob(f"*{stem}.{end}") if not path.name.startswith("."))
-        if len(found) > 1:
-            raise ValueError(f"{folder} holds several runs: {[path.name for path in found]}. Give each a folder.")
-        if found:
-            return found[0]
-    return None
-
-
 def transcripts(folder: Path) -> Path | None:
-    return _only(folder, "tx_file")
+    return find_table(folder, "*tx_file")
 
 
 @dataclass(frozen=True)
@@ -46,7 +37,7 @@ class _Composite:
             picture.load()
         return composite
 
-    def __getitem__(self, window: tuple[slice, ...]) -> np.ndarray:
+    def __getitem__(self, window: tuple[slice, ...]) -> NDArray[np.generic]:
         with naming(f"the image {self.path}"), Image.open(self.path) as picture:
             return np.moveaxis(np.asarray(picture.convert("RGB")), -1, 0)[window]
 
@@ -55,13 +46,13 @@ class _Composite:
 class _Mosaic:
     """Equally sized fields pasted on a blank ground. Each window reads only the fields under it."""
 
-    fields: list[Any]
-    corners: np.ndarray  # row and column of each field
+    fields: list[Tiff | _Composite]
+    corners: NDArray[np.int64]  # row and column of each field
     shape: tuple[int, ...]
     dtype: np.dtype
     ndim = 3
 
-    def __getitem__(self, window: tuple[slice, ...]) -> np.ndarray:
+    def __getitem__(self, window: tuple[slice, ...]) -> NDArray[np.generic]:
         (c0, c1, _), (r0, r1, _), (k0, k1, _) = (s.indices(n) for s, n in zip(window, self.shape, strict=True))
         out = np.zeros((c1 - c0, r1 - r0, k1 - k0), self.dtype)
         lows = np.maximum(self.corners, (r0, k0))
@@ -124,11 +115,11 @@ def _channels(tiff: Tiff) -> list[str]:
     ]
 
 
-def images(folder: Path, points: dd.DataFrame) -> dict[str, Any]:
-    fields: dict[int, Any]
+def images(folder: Path, points: dd.DataFrame) -> Elements:
+    fields: dict[int, Tiff | _Composite]
     if files := _field_files(folder, "Morphology2D", (".tif", ".tiff")):
         fields = {fov: Tiff.open(path) for fov, path in files.items()}
-        name, channels = STAIN, _channels(next(iter(fields.values())))
+        name, channels = STAIN, _channels(Tiff.open(next(iter(files.values()))))
     elif files := _field_files(folder, "CellComposite", (".jpg", ".jpeg", ".png", ".tif", ".tiff")):
         fields = {fov: _Composite.open(path) for fov, path in files.items()}
         name, channels = "composite", ["r", "g", "b"]
@@ -146,12 +137,12 @@ def images(folder: Path, points: dd.DataFrame) -> dict[str, Any]:
     offsets = np.c_[top - corners["top"], corners["left"] - left].round().astype(int)
     shape = (len(channels), *(offsets.max(axis=0) + first.shape[-2:]).tolist())
     mosaic = _Mosaic([fields[fov] for fov in corners.index], offsets, shape, first.dtype)
-    return {name: stain(windowed(mosaic, (1, CHUNK, CHUNK)), channels, placement(1, -1, left, top))}
+    return {name: stain(windowed(mosaic, (1, CHUNK, CHUNK)), channels, pixel_matrix(1, -1, left, top))}
 
 
-def segmentation(folder: Path) -> dict[str, Any]:
+def segmentation(folder: Path) -> Elements:
     """The cells' outlines. The nuclei are the transcripts' CellComp column."""
-    path = _only(folder, "polygons")
+    path = find_table(folder, "*polygons")
     if path is None:
         return {}
     with naming(path):

@@ -3,26 +3,27 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pyarrow.parquet as pq
 import shapely
+from geopandas import GeoDataFrame
+from numpy.typing import NDArray
 
 from boms.io._readers.errors import naming
-from boms.io._readers.images.rasters import DAPI, STAIN, placement, stain
+from boms.io._readers.images.rasters import DAPI, STAIN, pixel_matrix, stain
 from boms.io._readers.images.tiff import Tiff
+from boms.io._readers.vendors.folder import Elements, find_table
 from boms.io._readers.vendors.outlines import shapes
 
 
 def transcripts(folder: Path) -> Path | None:
-    ends = ("parquet", "csv", "csv.gz")
-    return next((path for end in ends if (path := folder / f"detected_transcripts.{end}").exists()), None)
+    return find_table(folder, "detected_transcripts")
 
 
-def _placement(folder: Path, shape: tuple[int, ...]) -> np.ndarray:
+def _mosaic_matrix(folder: Path, shape: tuple[int, ...]) -> NDArray[np.float64]:
     transform, manifest = folder / "micron_to_mosaic_pixel_transform.csv", folder / "manifest.json"
     if transform.exists():
         with naming(transform):
@@ -31,14 +32,14 @@ def _placement(folder: Path, shape: tuple[int, ...]) -> np.ndarray:
     if manifest.exists():
         with naming(manifest):  # its microns_per_pixel is stale in downsampled copies
             left, top, right, bottom = json.loads(manifest.read_bytes())["bbox_microns"]
-        return placement((right - left) / shape[-1], (bottom - top) / shape[-2], left, top)
+        return pixel_matrix((right - left) / shape[-1], (bottom - top) / shape[-2], left, top)
     raise ValueError(
         f"Cannot place the images in {folder}: it has neither {transform.name} nor {manifest.name}. "
         "Restore one, or leave the images out with `image=False`."
     )
 
 
-def images(folder: Path, points: dd.DataFrame) -> dict[str, Any]:
+def images(folder: Path, points: dd.DataFrame) -> Elements:
     planes: dict[str, dict[int, Path]] = {}
     for path in sorted(folder.glob("images/mosaic_*")):
         if match := re.fullmatch(r"mosaic_(.+)_z(\d+)\.tiff?", path.name):
@@ -52,10 +53,10 @@ def images(folder: Path, points: dd.DataFrame) -> dict[str, Any]:
         if tiff.shape != tiffs[0].shape:
             raise ValueError(f"The images {tiff.path} and {tiffs[0].path.name} differ in size.")
     pixels = da.concatenate([tiff.planes() for tiff in tiffs])
-    return {STAIN: stain(pixels, channels, _placement(folder / "images", pixels.shape))}
+    return {STAIN: stain(pixels, channels, _mosaic_matrix(folder / "images", pixels.shape))}
 
 
-def _outlines(path: Path) -> Any:
+def _outlines(path: Path) -> GeoDataFrame | None:
     """Each cell's largest outline over the z planes."""
     with naming(path), pq.ParquetFile(path) as file:
         table = file.read(["EntityID", "Geometry"])
@@ -65,7 +66,7 @@ def _outlines(path: Path) -> Any:
         return shapes(polygons[by_area[largest]], ids.tolist(), path)
 
 
-def segmentation(folder: Path) -> dict[str, Any]:
+def segmentation(folder: Path) -> Elements:
     found: dict[str, Path] = {}
     # The instrument's own file, then those of Vizgen's post-processing tool.
     for pattern in ("cell_boundaries.parquet", "[!.]*micron_space.parquet", "*/[!.]*micron_space.parquet"):

@@ -7,16 +7,16 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import shapely
+from numpy.typing import NDArray
 from spatialdata.models import ShapesModel
 
 from boms._log import logger
-from boms.io._readers.tables.layout import UnknownColumnsError, plain
+from boms._vendors import plain
+from boms.io._readers.tables.conversion import convert
+from boms.io._readers.tables.layout import UnknownColumnsError
 from boms.io._readers.tables.parquet import is_bytes
-from boms.io._readers.tables.table import is_parquet
-from boms.io._readers.tables.text import find_header, text_batches
-from boms.io._readers.vendors.cells import Typer
+from boms.io._readers.tables.raw import open_table
 
 
 def read_vertices(path: Path, x: str, y: str) -> pd.DataFrame:
@@ -26,20 +26,16 @@ def read_vertices(path: Path, x: str, y: str) -> pd.DataFrame:
         if not {x, y} <= set(map(plain, header)):
             raise UnknownColumnsError(f"It has no vertex positions among {list(header)}.")
 
-    if is_parquet(path):
-        with pq.ParquetFile(path) as file:
-            table = file.read()
-        check(table.column_names)
-        columns = [column.cast(pa.string()) if is_bytes(column.type) else column for column in table.columns]
-        return pa.table(columns, names=[plain(name) for name in table.column_names]).to_pandas()
-    header, skipped, _ = find_header(path, check)
-    names = [plain(name) for name in header]
-    text = pa.Table.from_batches(text_batches(path, names, skipped), pa.schema([(name, pa.string()) for name in names]))
-    whole = pa.record_batch([column.combine_chunks() for column in text.columns], names=names)
-    return Typer([x, y], [], None).convert(whole, 0).to_pandas()
+    raw = open_table(path, check)
+    names = [plain(name) or str(i) for i, name in enumerate(raw.header)]
+    if not (batches := convert(raw, list, names, [x, y])):
+        return pd.DataFrame(columns=names)
+    table = pa.Table.from_batches(batches)
+    columns = [column.cast(pa.string()) if is_bytes(column.type) else column for column in table.columns]
+    return pa.table(columns, names=names).to_pandas()
 
 
-def polygons_of(vertices: pd.DataFrame, keys: list[str], x: str, y: str) -> tuple[np.ndarray, pd.DataFrame]:
+def polygons_of(vertices: pd.DataFrame, keys: list[str], x: str, y: str) -> tuple[NDArray[np.object_], pd.DataFrame]:
     """A polygon for each value of `keys`, and its first row. Fewer than three vertices give none."""
     vertices = vertices.dropna(subset=[*keys, x, y])
     vertices = vertices[vertices.groupby(keys)[x].transform("size") >= 3]
@@ -49,7 +45,9 @@ def polygons_of(vertices: pd.DataFrame, keys: list[str], x: str, y: str) -> tupl
     return shapely.polygons(rings), vertices.drop_duplicates(keys)
 
 
-def shapes(polygons: np.ndarray, ids: Sequence[object], path: Path, **columns: np.ndarray) -> gpd.GeoDataFrame | None:
+def shapes(
+    polygons: NDArray[np.object_], ids: Sequence[object], path: Path, **columns: NDArray[np.object_]
+) -> gpd.GeoDataFrame | None:
     """Valid outlines in the molecules' frame, or None if there are none."""
     polygons = polygons.copy()
     broken = ~shapely.is_valid(polygons)

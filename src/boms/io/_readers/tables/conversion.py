@@ -1,0 +1,141 @@
+"""One type for each column of a table. Arrow parses text; the rules here keep it from changing a value."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from boms._vendors import plain
+from boms.io._readers.tables.parquet import is_number
+from boms.io._readers.tables.raw import Batches, RawTable
+
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null"])
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_DECIMAL_COMMA = r"(?i)^[+-]?\d*,\d+(e[+-]?\d+)?$"
+# A column of a text file takes the first of these that holds all its values.
+_TYPES = (pa.int64(), pa.uint64(), pa.float64(), pa.bool_(), pa.string())
+
+T = TypeVar("T")
+
+
+class _WiderTypeError(Exception):
+    """A later row does not fit the type given to earlier ones, so the table must be read again."""
+
+
+def _any_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _with_nulls(text: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
+
+
+def _with_points(text: pa.Array, decimal: str) -> pa.Array:
+    # Beside decimal commas a point separates thousands, and must not pass for a decimal one.
+    return text if decimal == "." else pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
+
+
+def _decimal_mark(columns: Sequence[pa.Array], expect_whole: bool) -> str:
+    """The decimal mark that these numbers use; an error if theirs could as well separate thousands."""
+    text = pc.utf8_trim_whitespace(pa.chunked_array(columns, pa.string())).drop_null()
+    mark = "," if _any_match(text, _DECIMAL_COMMA) else "."
+    marked = text.filter(pc.match_substring_regex(text, _DECIMAL_COMMA if mark == "," else r"\."))
+    if len(marked) and pc.all(pc.match_substring_regex(marked, rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")).as_py():
+        whole = text.filter(pc.match_substring_regex(text, r"^\d{3}$")).to_pylist()
+        # 987 beside 1.234, and nothing like 987.654: the point is likely that of 1234.
+        if mark == "," or expect_whole or max(map(float, whole), default=-1e3) > max(map(float, marked.to_pylist())):
+            raise ValueError(
+                f"The mark in {marked[0].as_py()!r} could be a decimal one or separate thousands. "
+                f'Pass decimal="{mark}" if it is decimal, or else save the table without separators.'
+            )
+    return mark
+
+
+def _as_numbers(text: pa.Array, name: str, decimal: str, first_row: int) -> pa.Array:
+    try:
+        return _with_points(text, decimal).cast(pa.float64())
+    except pa.ArrowInvalid:  # blanks and padding are allowed
+        numbers = _with_points(_with_nulls(pc.utf8_trim_whitespace(text)), decimal)
+    if (bad := pc.index(pc.match_substring_regex(numbers, _NUMBER), False).as_py()) >= 0:
+        raise ValueError(
+            f"{text[bad].as_py()!r} in data row {first_row + bad + 1:,} is not a plain number, as {name} must be "
+            f"(the decimal mark is {decimal!r}; no thousands separators). Correct or delete that row."
+        )
+    return numbers.cast(pa.float64())
+
+
+def _exactly(text: pa.Array, to: pa.DataType, is_id: bool, decimal: str) -> pa.Array | None:
+    """`text` as that type, or None if that would drop leading zeros or digits, or make an id a float."""
+    if pa.types.is_integer(to):
+        if is_id and pc.any(pc.ends_with(text, f"{decimal}0")).as_py():
+            text = pc.replace_substring_regex(text, f"[{decimal}]0$", "")
+        if pc.any(pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0"))).as_py():
+            return None
+    elif pa.types.is_floating(to):
+        if is_id or _any_match(text, r"^[+-]?(0\d+|\d{16,})$"):
+            return None
+        text = _with_points(text, decimal)
+    try:
+        return text.cast(to)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _common_type(kind: pa.DataType, is_numeric: bool) -> pa.DataType:
+    """A type that suits every batch of an already typed column."""
+    if is_numeric and not is_number(kind):
+        return pa.string()
+    return pa.dictionary(pa.int32(), kind.value_type, kind.ordered) if pa.types.is_dictionary(kind) else kind
+
+
+def convert(
+    raw: RawTable,
+    consume: Callable[[Batches], T],
+    names: Sequence[str],
+    numeric: Sequence[str],
+    *,
+    verbatim: Sequence[str] = (),
+    decimal: str | None = None,
+    expect_whole: bool = False,
+) -> T:
+    """Hand `consume` the rows under `names`, with `numeric` columns as numbers and `verbatim` ones untouched.
+
+    If a late row of a text file needs a wider type, `consume` is interrupted and called again from the first row.
+    """
+    candidates: dict[str, tuple[pa.DataType, ...]] = {
+        name: _TYPES for name in names if raw.text and name not in (*numeric, *verbatim)
+    }
+
+    def narrowest(text: pa.Array, name: str, mark: str, is_first: bool) -> pa.Array:
+        filled = _with_nulls(text) if len(candidates[name]) > 1 else text
+        before = candidates[name]
+        while len(candidates[name]) > 1:
+            if (values := _exactly(filled, candidates[name][0], plain(name).endswith("id"), mark)) is not None:
+                break
+            candidates[name] = candidates[name][1:]
+        else:
+            values = text
+        if candidates[name] != before and not is_first:
+            raise _WiderTypeError
+        return values
+
+    def batches() -> Batches:
+        schema, mark, row = None, decimal, 0
+        for batch in filter(len, raw.batches()):
+            if schema is None:
+                kinds = zip(names, batch.schema.types, strict=True)
+                schema = pa.schema([(name, _common_type(kind, name in numeric)) for name, kind in kinds])
+            columns = dict(zip(names, batch.rename_columns(names).cast(schema).columns, strict=True))
+            written = [name for name in numeric if not is_number(columns[name].type)]
+            mark = mark or _decimal_mark([columns[name][:50_000] for name in written], expect_whole)
+            columns |= {name: _as_numbers(columns[name], name, mark, row) for name in written}
+            columns |= {name: narrowest(columns[name], name, mark, row == 0) for name in candidates}
+            row += len(batch)
+            yield pa.record_batch(columns)
+
+    while True:
+        try:
+            return consume(batches())
+        except _WiderTypeError:
+            continue
