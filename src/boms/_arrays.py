@@ -160,7 +160,10 @@ def seg_for_polygons(x: ArrayLike, y: ArrayLike, seg: ArrayLike, h: float, thres
 class _GivenFlows:
     """One flow field, as the prior of every tile."""
 
-    name, column, coordinate_system = "flows", None, "x and y"
+    name = "flows"
+    coordinate_system: str | None = "x and y"
+    column: str | None = None
+    nucleus_radius = None
 
     def __init__(self, flows: Flows) -> None:
         self.field = flows
@@ -169,16 +172,16 @@ class _GivenFlows:
         rows, columns, _ = self.field.vectors.shape
         return box[0] < columns and box[1] < rows and box[2] >= -1 and box[3] >= -1
 
-    def fit(self, *_: Any) -> "_GivenFlows":
+    def fit(self, *_: object) -> "_GivenFlows":
         return self
 
     def window(self, _: Box) -> "_GivenFlows":
         return self
 
-    def nuclei(self, *_: Any) -> None:
+    def nuclei(self, *_: object) -> None:
         return None
 
-    def flows(self, *_: Any) -> Flows:
+    def flows(self, *_: object) -> Flows:
         return self.field
 
 

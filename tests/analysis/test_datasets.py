@@ -5,7 +5,7 @@ import shapely
 from spatialdata import read_zarr
 
 import boms
-from boms._elements.lookup import to_system
+from boms._elements.transforms import to_system
 
 
 def test_the_seed_decides_the_tissue():

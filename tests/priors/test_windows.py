@@ -8,7 +8,7 @@ from geopandas import GeoDataFrame
 from spatialdata import read_zarr
 from spatialdata.models import Image2DModel, ShapesModel
 
-from boms._priors import windows as prior_windows
+from boms._priors import base as prior_windows
 from boms._priors.choice import find_prior
 
 KINDS = {

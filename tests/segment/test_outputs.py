@@ -10,7 +10,7 @@ from spatialdata.transformations import Affine, Scale, get_transformation
 from tissues import accuracy, as_sdata, assert_consistent, column, molecules, segmented, state_of
 
 import boms
-from boms._elements.lookup import to_system
+from boms._elements.transforms import to_system
 from boms._method.geometry.polygons import apply_matrix
 
 TURNED = Affine([[0, -2, 30], [2, 0, -7], [0, 0, 1]], ("x", "y"), ("x", "y"))

@@ -1,12 +1,10 @@
 """Finding elements, columns and the coordinate system that they share."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
 from spatialdata import SpatialData
-from spatialdata.transformations import get_transformation
 
 from boms._vendors import GENE_COLUMNS
 
@@ -50,37 +48,6 @@ def find_feature_key(points: dd.DataFrame, feature_key: str | None = None) -> st
         if name.lower() in columns:
             return columns[name.lower()]
     raise ValueError(f"No gene column found among {list(points.columns)}. Name it with `feature_key`.")
-
-
-def shared_system(elements: Iterable[Any], coordinate_system: str | None = None) -> str:
-    """The named coordinate system, else the only one that all `elements` are in, else "global"."""
-    shared = sorted(set.intersection(*(set(get_transformation(element, get_all=True)) for element in elements)))
-    if coordinate_system is None and len(shared) == 1:
-        return shared[0]
-    wanted = "global" if coordinate_system is None else coordinate_system
-    if wanted not in shared:
-        raise ValueError(
-            f"`coordinate_system`: {wanted!r} is not shared by the elements in use; they share {shared or 'none'}."
-        )
-    return wanted
-
-
-def to_system(element: Any, system: str) -> np.ndarray:
-    """The 3 x 3 matrix that takes the element's own x and y into `system`."""
-    transformation = get_transformation(element, system)
-    try:
-        return transformation.to_affine_matrix(("x", "y"), ("x", "y"))
-    except ValueError:  # an Affine that writes z must be asked for it
-        return transformation.to_affine_matrix(("x", "y", "z"), ("x", "y", "z"))[np.ix_([0, 1, 3], [0, 1, 3])]
-
-
-def into_first_frame(elements: Sequence[Any], coordinate_system: str | None = None) -> list[np.ndarray | None]:
-    """For each element, the matrix into the first one's own frame; None where it is there already."""
-    if len(elements) == 1:
-        return [None]
-    system = shared_system(elements, coordinate_system)
-    first, *others = (to_system(element, system) for element in elements)
-    return [None, *(None if np.array_equal(other, first) else np.linalg.solve(first, other) for other in others)]
 
 
 def refuse_taken_name(name: str, existing: Iterable[str], what: str) -> None:

@@ -16,10 +16,10 @@ from spatialdata.models import ShapesModel, TableModel
 from spatialdata.transformations import Affine, get_transformation
 
 from boms import _keys
-from boms._elements.lookup import shared_system, to_system
 from boms._elements.points.columns import with_columns
 from boms._elements.rasters.labels import image_grid, lazy_labels, own_grid
 from boms._elements.runs.record import Run
+from boms._elements.transforms import shared_system, to_system
 from boms._engine.run import Segmentation
 
 

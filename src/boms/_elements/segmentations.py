@@ -12,11 +12,12 @@ from spatialdata.models import get_axes_names
 from spatialdata.transformations import get_transformation
 
 from boms._codes import as_text, encode, encode_ids, recode
-from boms._elements.lookup import find_points, require_column, shared_system, to_system
+from boms._elements.lookup import find_points, require_column
 from boms._elements.points.columns import concatenate, read_columns
 from boms._elements.points.molecules import Molecules
 from boms._elements.rasters.reading import pyramid
 from boms._elements.runs.record import Run, runs
+from boms._elements.transforms import shared_system, to_system
 from boms._keys import ResultKeys
 from boms._log import logger
 from boms._method.geometry.containment import containing_shape

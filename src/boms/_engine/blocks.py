@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -118,7 +117,7 @@ class Placement:
     """Takes a block's gene codes and row numbers to the whole input's."""
 
     codes: np.ndarray
-    first_row: Any  # a NumPy integer wide enough for all rows
+    first_row: np.uint32 | np.uint64  # wide enough for all rows
 
     def __call__(self, cloud: Cloud) -> Cloud:
         return replace(cloud, gene=self.codes.take(cloud.gene), row=cloud.row + self.first_row)
@@ -170,10 +169,10 @@ class Census:
         codes[np.flatnonzero(~control)[columns]] = np.arange(len(columns))
 
         lengths = [summary.n_rows for summary in summaries]
-        first_rows = np.cumsum([0, *lengths[:-1]]).astype(np.uint32 if sum(lengths) < 2**32 else np.uint64)
+        row_type = np.uint32 if sum(lengths) < 2**32 else np.uint64
         placements = [
-            Placement(codes[genes.index.get_indexer(summary.genes.index)], first)
-            for summary, first in zip(summaries, first_rows, strict=True)
+            Placement(codes[genes.index.get_indexer(summary.genes.index)], row_type(first))
+            for summary, first in zip(summaries, np.cumsum([0, *lengths[:-1]]), strict=True)
         ]
         boxes = [summary.boxes for summary in summaries]
         return cls(panel, columns, int(count[~control].sum()), int(count[control].sum()), lengths, placements, boxes)

@@ -5,7 +5,7 @@ import sys
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.local import get_async
 from dask.system import CPU_COUNT
@@ -13,6 +13,11 @@ from dask.task_spec import DataNode, Task, TaskRef
 from tqdm import tqdm
 
 from boms._log import logger
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Handle = object  # stands for a result that `Executor.keep` holds, as an argument in later graphs
 
 
 class Graph:
@@ -40,7 +45,9 @@ class Executor:
     def __init__(self, n_jobs: int | None) -> None:
         self.n_threads = CPU_COUNT if n_jobs is None else n_jobs if n_jobs > 0 else max(CPU_COUNT + 1 + n_jobs, 1)
 
-    def keep(self, graph: Graph, kept: Sequence[TaskRef], fetched: Sequence[TaskRef], stage: str) -> tuple[list, list]:
+    def keep(
+        self, graph: Graph, kept: Sequence[TaskRef], fetched: Sequence[TaskRef], stage: str
+    ) -> tuple[list[Handle], list[Any]]:
         """Run the graph. Gives handles to `kept`, for use in later graphs, and the values of `fetched`."""
         pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="boms")
         scheduler = ThreadPoolExecutor(1)  # so that this thread only waits, in short spells that an interrupt can end
@@ -57,7 +64,7 @@ class Executor:
                 pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for the tiles in flight
         return [DataNode(None, value) for value in values[: len(kept)]], list(values[len(kept) :])
 
-    def run(self, graph: Graph, fetched: Sequence[TaskRef], stage: str) -> list:
+    def run(self, graph: Graph, fetched: Sequence[TaskRef], stage: str) -> list[Any]:
         """The values of `fetched`."""
         return self.keep(graph, [], fetched, stage)[1]
 
@@ -67,10 +74,12 @@ class ClusterExecutor(Executor):
 
     on_cluster = True
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: "Client") -> None:
         self.client = client
 
-    def keep(self, graph: Graph, kept: Sequence[TaskRef], fetched: Sequence[TaskRef], stage: str) -> tuple[list, list]:
+    def keep(
+        self, graph: Graph, kept: Sequence[TaskRef], fetched: Sequence[TaskRef], stage: str
+    ) -> tuple[list[Handle], list[Any]]:
         from distributed import as_completed
 
         keys = [ref.key for ref in (*kept, *fetched)]

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from itertools import combinations
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
 from boms._engine.blocks import Census
+from boms._engine.prior import FittedPrior, Prior
 from boms._engine.survey import Survey
 from boms._kernels.strips import Strips
 from boms._log import logger
@@ -83,7 +83,7 @@ class Scale:
     radius: float
     z_scale: float | None
 
-    def bandwidth(self, options: Options, prior: Any) -> float:
+    def bandwidth(self, options: Options, prior: FittedPrior | None) -> float:
         """The given bandwidth; else one that suits the cell radius, which the size of any nuclei bounds."""
         if options.spatial_bandwidth is not None:
             return float(options.spatial_bandwidth)
@@ -107,7 +107,7 @@ def measure_scale(survey: Survey, options: Options, has_prior: bool) -> Scale:
     return Scale(survey.origin, survey.boxes, *estimate_scale(cloud.x, cloud.y, cloud.z, cloud.gene, z_scale))
 
 
-def usable_prior(prior: Any, options: Options, scale: Scale, census: Census) -> Any:
+def usable_prior(prior: Prior | None, options: Options, scale: Scale, census: Census) -> FittedPrior | None:
     """The prior, fitted; or None if "auto" chose one that does not suit these molecules."""
     if prior is None:
         return None

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from dask.task_spec import List, TaskRef
@@ -11,8 +10,9 @@ from scipy import sparse
 
 from boms._engine import memory
 from boms._engine.blocks import Census, Source, Summary, load_block, summary_of
-from boms._engine.executor import Executor, Graph, active_executor
+from boms._engine.executor import Executor, Graph, Handle, active_executor
 from boms._engine.parameters import Options, fit_model, measure_scale, usable_prior
+from boms._engine.prior import FittedPrior, Prior
 from boms._engine.stitching import TileCells, claim_cells, contested_rows, settle_cells
 from boms._engine.survey import gather_survey
 from boms._engine.tiling import Grid, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
@@ -40,7 +40,9 @@ class Segmentation:
     used_prior: bool
 
 
-def run(sources: Sequence[Source], options: Options, prior: Any = None, *, keep_modes: bool = False) -> Segmentation:
+def run(
+    sources: Sequence[Source], options: Options, prior: Prior | None = None, *, keep_modes: bool = False
+) -> Segmentation:
     """Segment the rows that `sources` give, one after the other."""
     executor = active_executor(options.n_jobs)
     blocks, census = _load(executor, sources)
@@ -68,11 +70,11 @@ def run(sources: Sequence[Source], options: Options, prior: Any = None, *, keep_
     return _join(parts, tiles, census, model, fitted_prior is not None)
 
 
-def _load(executor: Executor, sources: Sequence[Source]) -> tuple[list, Census]:
+def _load(executor: Executor, sources: Sequence[Source]) -> tuple[list[Handle], Census]:
     """Load every partition. Of many, three go first, to tell whether all will fit."""
     available, n = memory.available_memory(), len(sources)
     probes = [n // 4, n // 2, 3 * n // 4] if n > 8 else []
-    blocks: dict[int, Any] = {}
+    blocks: dict[int, Handle] = {}
     summaries: dict[int, Summary] = {}
     for batch in filter(None, (probes, [i for i in range(n) if i not in probes])):
         graph = Graph()
@@ -115,7 +117,13 @@ def _check_work(sizes: np.ndarray, census: Census, model: Model) -> None:
 
 
 def _tile_graph(
-    blocks: list, census: Census, tiles: list[Tile], model: Model, prior: Any, keep_modes: bool, consume: bool
+    blocks: list[Handle],
+    census: Census,
+    tiles: list[Tile],
+    model: Model,
+    prior: FittedPrior | None,
+    keep_modes: bool,
+    consume: bool,
 ) -> tuple[Graph, list[TaskRef]]:
     graph = Graph()
     boxes = np.array([padded(tile.core, model.halo) for tile in tiles])
@@ -144,8 +152,8 @@ def _tile_graph(
     return graph, settled
 
 
-def _as_is(value: Any) -> Any:
-    return value
+def _as_is(model: Model) -> Model:
+    return model
 
 
 def _join(parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, used_prior: bool) -> Segmentation:

@@ -6,12 +6,12 @@ molecule, the earlier has it. Only then are cells counted and outlined, so every
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from boms._engine.blocks import Cloud
+from boms._engine.prior import PriorWindow
 from boms._engine.tiling import Tile
 from boms._method.counts import count_matrix
 from boms._method.geometry.boxes import padded, within
@@ -55,7 +55,9 @@ class TileCells:
     modes: Modes | None
 
 
-def claim_cells(pieces: Sequence[Cloud], tile: Tile, model: Model, window: Any, keep_modes: bool) -> Claims:
+def claim_cells(
+    pieces: Sequence[Cloud], tile: Tile, model: Model, window: PriorWindow | None, keep_modes: bool
+) -> Claims:
     """Segment a tile with its halo. `window` is the prior's share of it, or None."""
     cloud, settings = Cloud.join(pieces).with_depth(), model.settings
     bandwidth, step = settings.spatial_bandwidth, TALLEST_STRIP * settings.spatial_bandwidth

@@ -10,7 +10,7 @@ from dask.task_spec import List
 from scipy.spatial import KDTree
 
 from boms._engine.blocks import Block, Census, Cloud, Placement
-from boms._engine.executor import Executor, Graph
+from boms._engine.executor import Executor, Graph, Handle
 from boms._method.geometry.boxes import Box, meet
 
 SURVEYED = 1_000_000
@@ -30,7 +30,7 @@ class Survey:
     boxes: list[Box]  # where the molecules really lie
 
 
-def gather_survey(executor: Executor, blocks: list, census: Census) -> object:
+def gather_survey(executor: Executor, blocks: list[Handle], census: Census) -> Handle:
     """A handle to the `Survey`."""
     windows = None
     if census.n_molecules > SURVEYED:
@@ -43,7 +43,7 @@ def gather_survey(executor: Executor, blocks: list, census: Census) -> object:
     return executor.keep(graph, [graph.add(_assemble, List(*cuts), windows)], [], "sampling")[0][0]
 
 
-def _placed(blocks: list, census: Census) -> list[tuple[object, Placement]]:
+def _placed(blocks: list[Handle], census: Census) -> list[tuple[Handle, Placement]]:
     return list(zip(blocks, census.placements, strict=True))
 
 

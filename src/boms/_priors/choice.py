@@ -2,34 +2,29 @@
 
 import re
 from collections.abc import Iterator
-from numbers import Integral
-from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
 from spatialdata import SpatialData
-from spatialdata.transformations import get_transformation
+from spatialdata.models import SpatialElement
 
-from boms._elements.lookup import shared_system, to_system
-from boms._elements.rasters.reading import Raster, pyramid
+from boms._elements.points.columns import each_partition
+from boms._elements.rasters.reading import Raster
 from boms._elements.runs.record import runs
+from boms._elements.transforms import matrix_between, shared_system, shared_systems
 from boms._log import logger
 from boms._method.geometry.boxes import bounds_of
-from boms._priors.column import interpret_column, marks_any, partitions
-from boms._priors.kinds import ColumnPrior, Fitted, FlowPrior, LabelsPrior, Prior, ShapesPrior, StainPrior
-from boms._priors.windows import Window
-
-__all__ = ["Fitted", "Prior", "Window", "channel_names", "find_prior", "stain_channels", "stain_images"]
-
-Channel = str | int | None
+from boms._priors.base import Prior
+from boms._priors.channels import Channel, channel_names, may_be_flows, stain_channels, stain_images
+from boms._priors.column import ColumnPrior, interpret_column, marks_any
+from boms._priors.flows import FlowPrior
+from boms._priors.labels import LabelsPrior
+from boms._priors.shapes import ShapesPrior
+from boms._priors.stain import StainPrior
 
 _NUCLEI = re.compile(r"nucle(us|i|ar)|(?<![a-z])nucs?(?![a-z])", re.IGNORECASE)
 _NOT_OUTLINES = re.compile(r"expan|dilat", re.IGNORECASE)
 _NUCLEUS_COLUMN = re.compile(r"((overlaps|in|is)[_ ]?)?nucle(us|i|ar)([_ ]?(id|label)s?)?|cellcomp", re.IGNORECASE)
-_STAIN = re.compile(r"dapi|hoechst|nucle(us|i|ar)", re.IGNORECASE)
-_OTHER_STAIN = re.compile(r"poly[-_ (]*(a|d?t)|^dna", re.IGNORECASE)
-_HISTOLOGY = re.compile(r"(?<![a-z])(h&e|hne|he|h_e|h_and_e)(?![a-z])", re.IGNORECASE)
-_XENIUM_DAPI = ("morphology_focus", "morphology_mip")  # early readers left their only channel unnamed
 
 
 def find_prior(
@@ -70,62 +65,13 @@ def find_prior(
     return chosen
 
 
-def channel_names(image: Any) -> list[str | int]:
-    return pyramid(image)[0].coords["c"].to_numpy().tolist()
-
-
-def stain_images(sdata: SpatialData, channel: Channel = None) -> list[str]:
-    """The images with this channel or, without one, with a channel named as a nuclear stain; the likeliest first."""
-    ranks = {}
-    planes = {name: int(plane[1]) for name in sdata.images if (plane := re.search(r"_z(\d+)$", name))}  # MERSCOPE
-    for name, image in sdata.images.items():
-        channels = channel_names(image)
-        named = any(_STAIN.search(str(each)) for each in channels)
-        unnamed = len(channels) == 1 and str(channels[0]).isdigit()
-        is_stain = named or (len(channels) == 1 and bool(_STAIN.search(name))) or (unnamed and name in _XENIUM_DAPI)
-        histology = _HISTOLOGY.search(name) and not named
-        if is_stain if channel is None else _position(channels, channel) is not None and not histology:
-            off_middle = abs(planes[name] - np.median(list(planes.values()))) if name in planes else 0
-            ranks[name] = (not is_stain, "z" in pyramid(image)[0].dims, name != _XENIUM_DAPI[0], off_middle, name)
-    return sorted(ranks, key=ranks.__getitem__)
-
-
-def stain_channels(name: str, image: Any, channel: Channel, membrane_channel: Channel) -> list[int]:
-    """The positions of the stain and, if one is asked for, of the membrane stain."""
-    channels = channel_names(image)
-    if channel is None:
-        likely = [each for pattern in (_STAIN, _OTHER_STAIN) for each in channels if pattern.search(str(each))]
-        if not likely and len(channels) > 1:
-            raise ValueError(f"Name the nuclear stain of {name!r} with `channel`. Its channels are: {channels}.")
-        channel = (likely or channels)[0]
-    positions = []
-    for argument, wanted in (("channel", channel), ("membrane_channel", membrane_channel)):
-        if wanted is not None:
-            position = _position(channels, wanted)
-            if position is None:
-                raise ValueError(f"`{argument}`: {name!r} has no channel {wanted!r}. It has: {channels}.")
-            positions.append(position)
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"`membrane_channel` must differ from the nuclear stain, {channels[positions[0]]!r}.")
-    return positions
-
-
-def _position(channels: list[str | int], wanted: str | int) -> int | None:
-    """By name, then by name in any letter case, then by number."""
-    for spelling in (str, lambda name: str(name).lower()):
-        if spelling(wanted) in (names := [spelling(each) for each in channels]):
-            return names.index(spelling(wanted))
-    is_index = isinstance(wanted, Integral) and not isinstance(wanted, bool) and 0 <= int(wanted) < len(channels)
-    return int(wanted) if is_index else None
-
-
 def _refuse_channels(channel: Channel, membrane_channel: Channel, reason: str) -> None:
     for argument, value in (("channel", channel), ("membrane_channel", membrane_channel)):
         if value is not None:
             raise ValueError(f"`{argument}` chooses a channel of a stain image, but {reason}.")
 
 
-def _element(sdata: SpatialData, name: str) -> Any:
+def _element(sdata: SpatialData, name: str) -> SpatialElement | None:
     return next((kind[name] for kind in (sdata.images, sdata.labels, sdata.shapes) if name in kind), None)
 
 
@@ -144,17 +90,14 @@ def _named(
         return ColumnPrior(name, points, interpret_column(points, name))
 
     system = shared_system([points, element], system)
-    of_points, of_element = to_system(points, system), to_system(element, system)
-    if not all(np.isfinite(matrix).all() and np.linalg.det(matrix) for matrix in (of_points, of_element)):
-        raise ValueError(f"The transformation of the points or of {name!r} into {system!r} cannot be inverted.")
-    matrix = np.linalg.solve(of_points, of_element)
+    matrix = matrix_between(element, points, system)
     if name in sdata.shapes:
         return ShapesPrior(name, element, matrix, system)
     if name in sdata.labels:
         return LabelsPrior(name, element, Raster(element, [0], matrix), system)
 
     channels = channel_names(element)
-    if channel is None and membrane is None and _may_be_flows(element):
+    if channel is None and membrane is None and may_be_flows(element):
         x_first = re.search(r"(?<![a-z])d?x$", str(channels[0]), re.IGNORECASE)
         return FlowPrior(name, element, Raster(element, [1, 0] if x_first else [0, 1], matrix), system)
     positions = stain_channels(name, element, channel, membrane)
@@ -162,12 +105,6 @@ def _named(
     stain.channel = channels[positions[0]]
     stain.membrane_channel = None if membrane is None else channels[positions[1]]
     return stain
-
-
-def _may_be_flows(image: Any) -> bool:
-    channels = channel_names(image)
-    stained = any(pattern.search(str(each)) for pattern in (_STAIN, _OTHER_STAIN) for each in channels)
-    return len(channels) == 2 and pyramid(image)[0].dtype.kind in "fi" and not stained
 
 
 def _nucleus_names(sdata: SpatialData, points: dd.DataFrame) -> list[str]:
@@ -187,7 +124,7 @@ def _is_placed(sdata: SpatialData, points: dd.DataFrame, name: str, system: str 
     element = _element(sdata, name)
     if element is None:
         return True
-    shared = get_transformation(points, get_all=True).keys() & get_transformation(element, get_all=True).keys()
+    shared = shared_systems([points, element])
     placed = bool(shared) if system is None else system in shared
     if not placed:
         logger.info("Skipping %r, which is not in a coordinate system with the points.", name)
@@ -206,7 +143,7 @@ def _first_with_data(candidates: Iterator[Prior], points: dd.DataFrame) -> Prior
             has_data = any(map(candidate.overlaps, boxes))
         else:
             boxes = []
-            for frame in partitions(points, ["x", "y"]):
+            for frame in each_partition(points, ["x", "y"]):
                 xy = frame.to_numpy(float)
                 if len(xy := xy[np.isfinite(xy).all(axis=1)]):
                     boxes.append(bounds_of(xy))

@@ -1,6 +1,6 @@
-"""A points column as a prior: nucleus ids, or a flag that marks the molecules inside nuclei."""
+"""A points column as the prior: nucleus ids, or a flag that marks the molecules inside nuclei."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import dask.dataframe as dd
@@ -8,6 +8,12 @@ import numpy as np
 import pandas as pd
 
 from boms._codes import as_text, encode_ids
+from boms._elements.points.columns import each_partition
+from boms._elements.points.sources import NucleusIds
+from boms._method.geometry.boxes import Box, enclose
+from boms._method.geometry.grid import RADIUS, Grid
+from boms._method.nuclei import masks
+from boms._priors.base import Fitted, Found, Prior, Window
 
 _NUCLEAR = {"1", "true", "yes", "nuclear", "nucleus", "nuclei"}
 _NOT_NUCLEAR = {"no", "cytoplasm", "cytoplasmic", "membrane", "extracellular"}
@@ -45,12 +51,6 @@ def _by_name(column: pd.Series, convert: Callable[[np.ndarray], np.ndarray]) -> 
     return np.r_[0, convert(names).astype(np.int64)][codes]
 
 
-def partitions(points: dd.DataFrame, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
-    """One partition after another, for questions that the first usually answers."""
-    for partition in points[list(columns)].to_delayed():
-        yield partition.compute(scheduler="synchronous")
-
-
 def interpret_column(points: dd.DataFrame, name: str) -> ColumnIds:
     """Whether a column holds ids or flags, and for flags which cell id tells the nuclei apart."""
     if not _holds_flags(points, name):
@@ -61,17 +61,79 @@ def interpret_column(points: dd.DataFrame, name: str) -> ColumnIds:
     return ColumnIds(name, None)
 
 
-def marks_any(points: dd.DataFrame, ids: ColumnIds) -> bool:
-    return any(ids(frame).any() for frame in partitions(points, ids.columns))
+def marks_any(points: dd.DataFrame, ids: NucleusIds) -> bool:
+    return any(ids(frame).any() for frame in each_partition(points, ids.columns))
 
 
 def _holds_flags(points: dd.DataFrame, name: str) -> bool:
     if name.lower() in _KNOWN_FLAGS or pd.api.types.is_bool_dtype(points[name].dtype):
         return True
-    for frame in partitions(points, [name]):
+    for frame in each_partition(points, [name]):
         distinct = encode_ids(frame[name])[1]
         if distinct.dtype.kind == "f" and (distinct.astype(float) % 1).any():
             raise ValueError(f"`prior`: the column {name!r} holds fractions, so neither nucleus ids nor flags.")
         if any(_word(as_text(value)) not in _NUCLEAR | _NOT_NUCLEAR for value in distinct):
             return False
     return True
+
+
+class ColumnPrior(Prior):
+    column_ids: ColumnIds
+
+    def __init__(self, name: str, points: dd.DataFrame, ids: ColumnIds) -> None:
+        self.name = self.column = name
+        self.points, self.column_ids = points, ids
+
+    def overlaps(self, box: Box) -> bool:
+        return True
+
+    def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
+        if not marks_any(self.points, self.column_ids):
+            return self._blank(cell_radius)
+        flags, radius = self.column_ids.id is None, None
+        if flags:
+            frame = self.points[["x", "y", *self.column_ids.columns]]
+            meta = pd.DataFrame({"x": [0.0], "y": [0.0]})
+            marked = frame.map_partitions(_marked_within, self.column_ids, list(boxes), meta=meta).compute()
+            radius = masks.clump_radius(marked.to_numpy(), cell_radius / 2) if len(marked) else None
+        lattice = Grid(enclose(boxes)[:2], (radius or cell_radius / 2) / RADIUS)
+        return Fitted(radius, lattice, (-np.inf, -np.inf, np.inf, np.inf), lambda grid: ColumnWindow(grid, flags))
+
+
+def _marked_within(frame: pd.DataFrame, ids: ColumnIds, boxes: Sequence[Box]) -> pd.DataFrame:
+    xy = frame[["x", "y"]].to_numpy(float)[ids(frame) != 0]
+    inside = np.any([((xy >= box[:2]) & (xy <= box[2:])).all(axis=1) for box in boxes], axis=0)
+    return pd.DataFrame(xy[inside], columns=["x", "y"])
+
+
+class ColumnWindow(Window):
+    """Nuclei as the molecules that share an id, or with `flags` as clumps of marked molecules."""
+
+    def __init__(self, extent: Grid, flags: bool) -> None:
+        super().__init__(extent)
+        self.flags = flags
+
+    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+        if ids is None:
+            raise ValueError("A prior that is a points column needs the molecules' ids.")
+        rows = np.flatnonzero(ids)
+        rows = rows[np.lexsort(xy[rows].T)]  # sums must not depend on the order of rows
+        radius, positions = RADIUS * grid.pixel, xy[rows]
+        codes = np.zeros(len(xy), np.int32)
+        codes[rows] = (
+            masks.clumps(positions, grid) if self.flags else masks.split_distant(positions, ids[rows], 4 * radius)
+        )
+        sizes, centres, covariances = masks.moments(positions, codes[rows], int(codes.max(initial=0)))
+        # A typical disc stands in for the one molecule's worth of spread that the centre takes up.
+        return Found(centres, covariances + np.array([1, 0, 1]) * radius**2 / 4 / sizes[:, None], codes)
+
+    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+        found = self._find(grid, xy, ids)
+        # Numbered by position, so that a pixel with molecules of two nuclei goes the same way in any tile.
+        rank = np.r_[0, np.argsort(np.lexsort(found.centres.T)) + 1].astype(np.int32)
+        mask = np.zeros(grid.shape, np.int32)
+        np.maximum.at(mask, grid.pixel_of(xy), rank[found.of_molecule])
+        return mask
+
+    def _sees(self, grid: Grid, xy: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        return np.ones(len(xy), bool)

@@ -16,7 +16,7 @@ from boms._elements.rasters.reading import Cutout, Raster, nearest, pyramid
 from boms._log import logger
 from boms._method.geometry.boxes import Box, intersection
 from boms._method.geometry.grid import Grid
-from boms._priors.choice import channel_names, stain_channels, stain_images
+from boms._priors.channels import channel_names, stain_channels, stain_images
 from boms.pl._scene import Scene
 
 _SIDE = 1600  # pixels along a picture

@@ -10,11 +10,12 @@ import pandas as pd
 from spatialdata import SpatialData
 
 from boms._codes import as_text, encode
-from boms._elements.lookup import find_feature_key, require_column, shared_system, to_system
+from boms._elements.lookup import find_feature_key, require_column
 from boms._elements.points.molecules import read_molecules
 from boms._elements.points.regions import as_box, cropped, holds, longest_side, tissue_box
 from boms._elements.runs.record import Run, runs
 from boms._elements.segmentations import find_run, label_column, molecule_labels, segmented_points
+from boms._elements.transforms import shared_system, to_system
 from boms._method.geometry.boxes import Box, padded
 
 _MARGIN = 0.15  # of a region's side, so that neighbourhoods and cells at its edge are whole

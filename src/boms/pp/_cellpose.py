@@ -20,8 +20,8 @@ from boms._elements.rasters.tiled import CompressedChunks, Stitcher, relative
 from boms._elements.runs.ownership import independent_copy
 from boms._log import logger
 from boms._optional import require
-from boms._priors.choice import stain_channels, stain_images
-from boms._priors.kinds import StainPrior
+from boms._priors.channels import stain_channels, stain_images
+from boms._priors.stain import StainPrior
 
 _GUESSED_CELL_RADIUS = 30  # pixels; calibration then covers nuclei of 10 to 120 pixels across
 _CELL_TO_NUCLEUS = 1.5

@@ -8,15 +8,17 @@ from numbers import Real
 
 from spatialdata import SpatialData
 
-from boms._elements.lookup import find_points, shared_system
+from boms._elements.lookup import find_points
 from boms._elements.points.molecules import excluded_names
 from boms._elements.points.sources import Selection, sources_of
 from boms._elements.results import build_results
 from boms._elements.runs.ownership import commit, independent_copy, replaceable_run
+from boms._elements.transforms import shared_system
 from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._log import logger
-from boms._priors.choice import find_prior, stain_images
+from boms._priors.channels import stain_images
+from boms._priors.choice import find_prior
 
 
 def segment(

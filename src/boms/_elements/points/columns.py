@@ -6,7 +6,7 @@ partitions. So partitions are pinned down here, once, and both reading and writi
 
 import copy
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,6 +66,12 @@ def partitions(points: dd.DataFrame) -> list[Partition]:
 def _load_all(parts: Sequence[Partition], names: Sequence[str]) -> list[pd.DataFrame]:
     loads = [dask.delayed(part.load)(list(names)) for part in parts]
     return list(dask.compute(*loads, scheduler=dask.threaded.get))
+
+
+def each_partition(points: dd.DataFrame, names: Sequence[str]) -> Iterator[pd.DataFrame]:
+    """The named columns of one partition after another, for questions that the first usually answers."""
+    for partition in partitions(points):
+        yield partition.load(names)
 
 
 def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -9,8 +9,9 @@ import pandas as pd
 from spatialdata import SpatialData
 
 from boms._codes import as_text, encode, recode
-from boms._elements.lookup import find_feature_key, find_points, into_first_frame
+from boms._elements.lookup import find_feature_key, find_points
 from boms._elements.points.columns import concatenate, read_columns
+from boms._elements.transforms import into_first_frame
 from boms._engine.blocks import Rows
 from boms._vendors import is_control
 

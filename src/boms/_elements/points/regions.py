@@ -13,10 +13,10 @@ import pandas as pd
 from spatialdata import SpatialData
 
 from boms._elements._upstream import put_unvalidated
-from boms._elements.lookup import into_first_frame
 from boms._elements.points.columns import Partition, concatenate, partitions
 from boms._elements.points.molecules import as_float
 from boms._elements.segmentations import apply_matrix
+from boms._elements.transforms import into_first_frame
 from boms._method.geometry.boxes import Box, bounds_of, padded
 
 _SAMPLE = 100_000

@@ -2,19 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
 from boms._codes import encode
-from boms._elements.lookup import into_first_frame, require_column
+from boms._elements.lookup import require_column
 from boms._elements.points.columns import Partition, partitions
 from boms._elements.points.molecules import Exclude, RowReader, as_float
+from boms._elements.transforms import into_first_frame
 from boms._engine.blocks import Rows
-from boms._priors.column import ColumnIds
 
 _XENIUM_COLUMNS = {"qv", "overlaps_nucleus"}
+
+
+class NucleusIds(Protocol):
+    """How a prior that is a points column gives each row its nucleus."""
+
+    @property
+    def columns(self) -> list[str]: ...
+
+    def __call__(self, frame: pd.DataFrame) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class PartitionSource:
     reader: RowReader
     selection: Selection
     with_z: bool
-    nucleus_ids: ColumnIds | None
+    nucleus_ids: NucleusIds | None
 
     def __call__(self) -> Rows:
         mask_key, sample_key = self.selection.mask_key, self.selection.sample_key
@@ -54,7 +64,7 @@ class PartitionSource:
 
 
 def sources_of(
-    elements: Sequence[dd.DataFrame], selection: Selection, system: str | None, nucleus_ids: ColumnIds | None
+    elements: Sequence[dd.DataFrame], selection: Selection, system: str | None, nucleus_ids: NucleusIds | None
 ) -> list[list[PartitionSource]]:
     """The sources of each element, in the first one's frame."""
     with_z = selection.z_scale is not None and all("z" in points.columns for points in elements)
@@ -70,7 +80,7 @@ def sources_of(
     return sources
 
 
-def _check_columns(points: dd.DataFrame, selection: Selection, nucleus_ids: ColumnIds | None) -> None:
+def _check_columns(points: dd.DataFrame, selection: Selection, nucleus_ids: NucleusIds | None) -> None:
     if selection.sample_key is not None:
         require_column(points, selection.sample_key, "sample_key")
     if selection.mask_key is not None:

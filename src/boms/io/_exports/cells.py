@@ -15,11 +15,11 @@ from scipy import sparse
 from spatialdata import SpatialData
 from spatialdata.transformations import get_transformation
 
-from boms._elements.lookup import to_system
 from boms._elements.runs.record import Run
+from boms._elements.transforms import to_system
 from boms._keys import INSTANCE, REGION
 from boms._log import logger
-from boms._priors.choice import stain_images
+from boms._priors.channels import stain_images
 from boms.io._batches import to_arrow
 from boms.io._exports import spreadsheets
 

@@ -16,9 +16,10 @@ from pyarrow import csv
 from spatialdata import SpatialData
 
 from boms._codes import encode
-from boms._elements.lookup import find_feature_key, into_first_frame
+from boms._elements.lookup import find_feature_key
 from boms._elements.points.molecules import as_float
 from boms._elements.runs.record import Run
+from boms._elements.transforms import into_first_frame
 from boms._keys import ResultKeys
 from boms._log import logger
 from boms.io._batches import frames, repetitive_columns, to_arrow

@@ -15,7 +15,7 @@ from spatialdata import get_pyramid_levels
 from spatialdata.transformations import get_transformation
 from xarray import DataArray, DataTree
 
-from boms._elements.lookup import to_system
+from boms._elements.transforms import to_system
 
 Element: TypeAlias = AnnData | GeoDataFrame | dd.DataFrame | DataArray | DataTree
 

@@ -1,0 +1,44 @@
+"""What the engine asks of a prior, which tells it where nuclei lie. `boms._priors` has the kinds."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from boms._method.geometry.boxes import Box
+from boms._method.nuclei.evidence import Flows, Nuclei
+
+
+class PriorWindow(Protocol):
+    """One tile's share of a prior. It is sent to the tile's task, so it must be small and picklable."""
+
+    def nuclei(self, xy: np.ndarray, ids: np.ndarray | None, /) -> Nuclei | None:
+        """The nuclei among and round the molecules. `ids` are theirs from a prior that is a points column."""
+
+    def flows(self, xy: np.ndarray, ids: np.ndarray | None, /) -> Flows:
+        """The flows among and round the molecules."""
+
+
+class FittedPrior(Protocol):
+    """A prior that has learned what it needs from the whole tissue."""
+
+    @property
+    def nucleus_radius(self) -> float | None:
+        """A typical nucleus's radius, if the prior shows it."""
+
+    def window(self, box: Box, /) -> PriorWindow:
+        """The share of the tile that covers `box`."""
+
+
+class Prior(Protocol):
+    """A prior in the frame of the molecules."""
+
+    name: str
+    coordinate_system: str | None  # where it was placed against the molecules
+    column: str | None  # the points column, if it is one
+
+    def overlaps(self, box: Box, /) -> bool:
+        """Whether the prior has data in `box`."""
+
+    def fit(self, boxes: Sequence[Box], cell_radius: float, /) -> FittedPrior:
+        """Learn the scale from `boxes` that hold tissue. `cell_radius` may be off by a factor of two."""

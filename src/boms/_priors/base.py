@@ -1,0 +1,157 @@
+"""What all kinds of prior share: fitting to the whole tissue, and the window that one tile reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from xarray import DataArray, DataTree
+
+from boms._elements.points.sources import NucleusIds
+from boms._log import logger
+from boms._method.geometry.boxes import Box, bounds_of
+from boms._method.geometry.grid import ALIGNMENT, RADIUS, Grid, is_inside
+from boms._method.nuclei import masks
+from boms._method.nuclei.evidence import Flows, Nuclei
+from boms._method.nuclei.flows import flows_from_mask
+
+MARGIN = 10 * RADIUS  # working pixels read round a box, so that nothing inside depends on where it ends
+_BLOCK = 200 * ALIGNMENT  # a larger window is worked through in blocks, and only where it has molecules
+
+
+class Found(NamedTuple):
+    """The nuclei of one block."""
+
+    centres: np.ndarray
+    covariances: np.ndarray
+    of_molecule: np.ndarray
+
+
+class Window:
+    """A window on which the prior has nothing. Each kind of prior extends it with what it sees in a block."""
+
+    def __init__(self, extent: Grid) -> None:
+        self.extent = extent  # the working pixels that have data, margin included
+
+    def nuclei(self, xy: np.ndarray, ids: np.ndarray | None = None) -> Nuclei:
+        """The nuclei among and round the molecules, ordered by position."""
+        centres, covariances = [np.zeros((0, 2))], [np.zeros((0, 3))]
+        of_molecule, seen = np.zeros(len(xy), np.int32), np.zeros(len(xy), bool)
+        for core, grid, near in self._blocks(xy):
+            positions = xy[near]
+            found = self._find(grid, positions, None if ids is None else ids[near])
+            own = core.holds(positions)
+            codes = found.of_molecule[own]
+            kept = core.holds(found.centres) | (np.bincount(codes, minlength=len(found.centres) + 1)[1:] > 0)
+            of_molecule[near[own]] = np.r_[0, np.cumsum(kept) + sum(map(len, centres))][codes]
+            seen[near[own]] = self._sees(grid, positions[own], found.centres) | (codes > 0)
+            centres.append(found.centres[kept])
+            covariances.append(found.covariances[kept])
+        # A nucleus on the border of two blocks is found in both, with the very same numbers.
+        both = np.column_stack([np.concatenate(centres), np.concatenate(covariances)])
+        distinct, position = np.unique(both, axis=0, return_inverse=True)
+        codes = np.r_[0, position.ravel() + 1].astype(np.int32)[of_molecule]
+        return Nuclei(distinct[:, :2].copy(), distinct[:, 2:].copy(), codes, seen)
+
+    def flows(self, xy: np.ndarray, ids: np.ndarray | None = None) -> Flows:
+        """The flows among and round the molecules."""
+        whole = self._pixels_near(xy)
+        if whole.empty:
+            return Flows(np.zeros((1, 1, 2), np.float32), self.extent.anchor, self.extent.pixel)
+        vectors = np.zeros((*whole.shape, 2), np.float32)
+        for core, grid, near in self._blocks(xy):
+            block = self._vectors(grid, xy[near], None if ids is None else ids[near])
+            vectors[core.slices_in(whole)] = block[core.slices_in(grid)]
+        return Flows(vectors, whole.box[:2], whole.pixel)
+
+    def _pixels_near(self, xy: np.ndarray) -> Grid:
+        """The pixels with data among the molecules, and as far beyond as a nucleus of theirs may lie."""
+        if not len(xy):
+            return replace(self.extent, shape=(0, 0))
+        return self.extent.over(bounds_of(xy)).grown(2 * ALIGNMENT).within(self.extent)
+
+    def _blocks(self, xy: np.ndarray) -> Iterator[tuple[Grid, Grid, np.ndarray]]:
+        """Each block with molecules in or beside it, the block with its margin, and the molecules in that."""
+        whole = self._pixels_near(xy)
+        if whole.empty:
+            return
+        inside = np.flatnonzero(whole.holds(xy))
+        row, column = whole.pixel_of(xy[inside])
+        for left, top in _occupied_blocks(row, column):
+            start = whole.start[0] + left, whole.start[1] + top
+            core = replace(whole, start=start, shape=(_BLOCK, _BLOCK)).within(whole)
+            if not core.empty:
+                grid = core.grown(MARGIN).within(self.extent)
+                across, down = np.subtract(grid.start, whole.start)
+                yield core, grid, inside[is_inside(grid.shape, row - down, column - across)]
+
+    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+        return Found(np.zeros((0, 2)), np.zeros((0, 3)), np.zeros(len(xy), np.int32))
+
+    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+        return np.zeros(grid.shape, np.int32)
+
+    def _vectors(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+        return flows_from_mask(self._mask(grid, xy, ids))
+
+    def _sees(self, grid: Grid, xy: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        return masks.outside_voids(xy, centres, grid)
+
+
+def _occupied_blocks(row: np.ndarray, column: np.ndarray) -> list[tuple[int, int]]:
+    """The first column and row of each block that holds one of these pixels or lies within the margin of one."""
+    squares = pd.unique(row // MARGIN << 32 | column // MARGIN)
+    corners = np.column_stack([squares & 0xFFFFFFFF, squares >> 32])
+    beside = np.concatenate([corners + step for step in product((-1, 1), repeat=2)]).clip(0)
+    return np.unique(beside * MARGIN // _BLOCK * _BLOCK, axis=0).tolist()
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A prior that is ready to serve tiles."""
+
+    nucleus_radius: float | None
+    lattice: Grid
+    bounds: Box | None  # of the prior's data
+    cut: Callable[[Grid], Window] = Window
+
+    def window(self, box: Box) -> Window:
+        """The share of one tile."""
+        if self.bounds is None:
+            return Window(self.lattice)
+        extent = self.lattice.over(box).grown(MARGIN)
+        if np.isfinite(self.bounds).all():
+            extent = extent.within(self.lattice.over(self.bounds))
+        return Window(extent) if extent.empty else self.cut(extent)
+
+
+class Prior(ABC):
+    """A prior in the frame of a points element. The engine knows it as `boms._engine.prior.Prior`."""
+
+    name: str
+    channel: str | int | None = None
+    membrane_channel: str | int | None = None
+    coordinate_system: str | None = None
+    column: str | None = None
+    column_ids: NucleusIds | None = None
+    raster: DataArray | DataTree | None = None  # the element on whose grid results should be drawn
+
+    @property
+    def columns(self) -> list[str]:
+        """The points columns that the prior reads."""
+        return [] if self.column_ids is None else self.column_ids.columns
+
+    @abstractmethod
+    def overlaps(self, box: Box) -> bool:
+        """Whether the prior has data in `box`."""
+
+    @abstractmethod
+    def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
+        """Learn the scale from `boxes` that hold tissue. `cell_radius` may be off by a factor of two."""
+
+    def _blank(self, cell_radius: float) -> Fitted:
+        logger.warning("Found no nuclei in the prior %r where the molecules lie; using transcripts alone.", self.name)
+        return Fitted(None, Grid((0.0, 0.0), cell_radius / RADIUS), None)

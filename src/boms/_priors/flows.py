@@ -1,0 +1,59 @@
+"""An image of flows, such as Cellpose's, as the prior."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from boms._elements.rasters.reading import Cutout, nearest
+from boms._method.geometry.boxes import Box, enclose
+from boms._method.geometry.grid import Grid, lattice_for
+from boms._method.nuclei import masks
+from boms._method.nuclei.flows import full_length, mask_from_flows, unit_vectors
+from boms._priors.base import Fitted, Found
+from boms._priors.raster import RasterPrior, RasterWindow
+
+
+class FlowPrior(RasterPrior):
+    def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
+        samples = self._samples(boxes, cell_radius)
+        if not samples:
+            return self._blank(cell_radius)
+        flows = np.concatenate([cutout.read(box)[0].reshape(2, -1) for box, cutout in samples], axis=1)
+        if not (flows < 0).any():
+            raise ValueError(
+                f"`prior`: the two channels of {self.name!r} are never negative, so they are not flows. "
+                "Name the nuclear stain with `channel`."
+            )
+        length = full_length(flows.astype(np.float32))
+        radius = cell_radius / 2
+        for _ in range(2):
+            lattice = lattice_for(enclose(boxes), radius)
+            found = [FlowWindow(lattice, cutout, length).objects(lattice.over(box)) for box, cutout in samples]
+            areas = np.concatenate([np.bincount(mask.ravel())[1:] for mask in found])
+            if len(areas):
+                radius = masks.typical_radius(areas) * lattice.pixel
+        lattice = lattice_for(enclose(boxes), radius)
+        return self._fitted(radius, lattice, lambda grid, cutout: FlowWindow(grid, cutout, length))
+
+
+class FlowWindow(RasterWindow):
+    def __init__(self, extent: Grid, cutout: Cutout, length: float) -> None:
+        super().__init__(extent, cutout)
+        self.length = length
+
+    def objects(self, grid: Grid) -> np.ndarray:
+        return mask_from_flows(self._vectors(grid, np.zeros((0, 2)), None))
+
+    def _vectors(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+        dy, dx = self.cutout.resample(grid)
+        (a, b), (c, d) = (self.cutout.placement.matrix[:2, :2] / self.cutout.placement.pixel).tolist()
+        whole_image = self.cutout.placement.matrix @ np.diag([*self.cutout.placement.shape[::-1], 1])
+        on_image = nearest(np.ones((1, 1), np.uint8), whole_image, grid)
+        return unit_vectors(a * dx + b * dy, c * dx + d * dy, self.length) * on_image[..., None]
+
+    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+        mask = self.objects(grid)
+        _, centres, covariances = masks.mask_moments(mask, grid.start)
+        centres = replace(grid, start=(0, 0)).to_frame(centres)
+        return Found(centres, covariances * grid.pixel**2, mask[grid.pixel_of(xy)])

@@ -1,0 +1,54 @@
+"""A mask of nuclei as the prior."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from boms._elements.rasters.reading import Cutout, nearest
+from boms._method.geometry.boxes import Box, enclose
+from boms._method.geometry.grid import RADIUS, Grid, lattice_for, values_at
+from boms._method.nuclei import masks
+from boms._priors.base import Fitted, Found
+from boms._priors.raster import RasterPrior, RasterWindow
+
+
+class LabelsPrior(RasterPrior):
+    def _contrast(self, pixels: np.ndarray) -> float:
+        return float(np.mean(pixels > 0))
+
+    def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
+        areas: list[float] = []
+        values: list[int] = []
+        for box, cutout in self._samples(boxes, cell_radius):
+            (labels,), _ = cutout.read(box)
+            areas.extend(np.bincount(masks.separate_objects(labels).ravel())[1:] * cutout.placement.pixel**2)
+            values.extend(np.unique(labels[labels > 0]))
+        # Samples can miss every nucleus of a mask that has few; the tiles will not.
+        radius = masks.typical_radius(np.array(areas)) if areas else cell_radius / 2
+        binary = len(set(values)) == 1
+        lattice = lattice_for(enclose(boxes), radius)
+        return self._fitted(radius, lattice, lambda grid, cutout: LabelsWindow(grid, cutout, binary), detail=2)
+
+
+class LabelsWindow(RasterWindow):
+    def __init__(self, extent: Grid, cutout: Cutout, binary: bool) -> None:
+        super().__init__(extent, cutout)
+        self.binary = binary
+
+    def _objects(self, grid: Grid) -> tuple[np.ndarray, tuple[int, int]]:
+        (labels,), corner = self.cutout.read(grid.box)
+        radius = None if self.binary else RADIUS * grid.pixel / self.cutout.placement.pixel
+        return masks.separate_objects(labels, radius, corner), corner
+
+    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+        placement = self.cutout.placement
+        mask, corner = self._objects(grid)
+        _, centres, covariances = masks.mask_moments(mask, corner)
+        column, row = (np.floor(placement.to_pixels(xy)).astype(np.int64) - corner).T
+        covariances = masks.transform_covariances(covariances, placement.matrix[:2, :2])
+        return Found(placement.to_frame(centres + 0.5), covariances, values_at(mask, row, column))
+
+    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+        mask, (column, row) = self._objects(grid)
+        matrix = self.cutout.placement.matrix @ np.array([[1, 0, column], [0, 1, row], [0, 0, 1]])
+        return nearest(mask, matrix, grid)
