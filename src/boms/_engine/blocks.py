@@ -25,7 +25,7 @@ class Rows:
     nucleus: np.ndarray | None = None  # ids from a prior column
 
 
-Source = Callable[[], Rows]
+RowLoader = Callable[[], Rows]
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ class Block:
     summary: Summary
 
 
-def load_block(source: Source) -> Block:
-    rows = source()
+def load_block(loader: RowLoader) -> Block:
+    rows = loader()
     gene = rows.gene.astype(np.int16 if len(rows.genes) < 2**15 else np.int32)
     cloud = Cloud(rows.x, rows.y, gene, np.arange(len(gene), dtype=np.uint32), rows.z, rows.nucleus).take(rows.valid)
     leftmost = np.full(len(rows.genes), np.inf, cloud.x.dtype)
@@ -113,7 +113,7 @@ def summary_of(block: Block) -> Summary:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Renumbering:
     """Takes a block's gene codes and row numbers to the whole input's."""
 
     codes: np.ndarray
@@ -136,7 +136,7 @@ class Census:
     n_molecules: int
     n_controls: int
     lengths: list[int]
-    placements: list[Placement]
+    renumberings: list[Renumbering]
     boxes: list[dict[str, Box]]
 
     @property
@@ -170,9 +170,9 @@ class Census:
 
         lengths = [summary.n_rows for summary in summaries]
         row_type = np.uint32 if sum(lengths) < 2**32 else np.uint64
-        placements = [
-            Placement(codes[genes.index.get_indexer(summary.genes.index)], row_type(first))
+        renumberings = [
+            Renumbering(codes[genes.index.get_indexer(summary.genes.index)], row_type(first))
             for summary, first in zip(summaries, np.cumsum([0, *lengths[:-1]]), strict=True)
         ]
         boxes = [summary.boxes for summary in summaries]
-        return cls(panel, columns, int(count[~control].sum()), int(count[control].sum()), lengths, placements, boxes)
+        return cls(panel, columns, int(count[~control].sum()), int(count[control].sum()), lengths, renumberings, boxes)

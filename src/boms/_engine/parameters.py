@@ -1,12 +1,11 @@
 """From the user's options and the survey to the parameters of a run."""
 
-import math
 from dataclasses import dataclass
 from itertools import combinations
-from numbers import Integral, Real
 
 import numpy as np
 
+from boms._checks import BOOLEAN, POSITIVE, Rule, check, integer, is_integer, number
 from boms._engine.blocks import Census
 from boms._engine.prior import FittedPrior, Prior
 from boms._engine.survey import Survey
@@ -19,15 +18,15 @@ from boms._method.meanshift.modes import FIRST_STRIP_HEIGHT, Shortcuts, molecule
 from boms._method.model import Model, Settings
 from boms._method.refine.mixture import fit_mixture
 from boms._method.refine.tuning import TUNING
-from boms._method.scale.radius import estimate_scale, on_ladder
+from boms._method.scale.radius import estimate_scale, round_ratio
 
 MOST_NEIGHBORS = 2000
 MOST_ITERATIONS = 10_000
 _ALPHA = 0.3
 _PLAIN_BANDWIDTH = 1.05  # in cell radii; without refinement, nothing joins fragments later
 _PLAIN_RANGE = 0.5
-_NUCLEUS_RADII = (1.45, 2.2)  # the range of a cell's radius
-_USUAL_CROWD = (4, 3000)  # molecules within a bandwidth; outside this, a given one is checked against the tissue
+_NUCLEUS_RADII = (1.45, 2.2)  # the least and the most that a cell's radius can be, in radii of its nucleus
+_USUAL_NEARBY = (4, 3000)  # molecules within a bandwidth; outside this, a given one is checked against the tissue
 _WRONG_BY = 15  # a bandwidth this many times off the estimated radius is in the wrong units
 
 
@@ -51,27 +50,21 @@ class Options:
 
     def __post_init__(self) -> None:
         """Report all bad values together."""
-        positive = Real, lambda v: 0 < v < math.inf, "a positive number"
-        rules = {
-            "spatial_bandwidth": positive,
-            "range_bandwidth": positive,
-            "n_neighbors": (Integral, lambda v: 1 <= v <= MOST_NEIGHBORS, f"an integer from 1 to {MOST_NEIGHBORS}"),
-            "min_molecules": (Integral, lambda v: v >= 0, "an integer, 0 or more"),
-            "alpha": (Real, lambda v: 0 <= v <= 1, "a number from 0 to 1"),
-            "n_iter": (Integral, lambda v: 1 <= v <= MOST_ITERATIONS, f"an integer from 1 to {MOST_ITERATIONS}"),
-            "z_scale": (Real, positive[1], 'a positive number, "auto" or None'),
-            "outline_threshold": (Real, lambda v: v >= 1, "a number, 1 or more"),
-            "tile_size": positive,
-            "n_jobs": (Integral, lambda v: v != 0, "a number of threads, or -1 for all"),
-        }
-        errors = [] if isinstance(self.refine, bool | np.bool_) else [f"`refine` must be a bool, got {self.refine!r}."]
-        for name, (kind, holds, wanted) in rules.items():
-            value = getattr(self, name)
-            unset = (value is None and name != "n_iter") or (name == "z_scale" and str(value) == "auto")
-            if not unset and (isinstance(value, bool) or not isinstance(value, kind) or not holds(value)):
-                errors.append(f"`{name}` must be {wanted}, got {value!r}.")
-        if errors:
-            raise ValueError(" ".join(errors))
+        z_scale = Rule(lambda value: str(value) == "auto" or POSITIVE.holds(value), 'a positive number, "auto" or None')
+        n_jobs = Rule(lambda value: is_integer(value) and value != 0, "a number of threads, or -1 for all")
+        check(
+            spatial_bandwidth=(self.spatial_bandwidth, POSITIVE.or_none),
+            range_bandwidth=(self.range_bandwidth, POSITIVE.or_none),
+            n_neighbors=(self.n_neighbors, integer(1, MOST_NEIGHBORS).or_none),
+            min_molecules=(self.min_molecules, integer(0).or_none),
+            alpha=(self.alpha, number(0, 1).or_none),
+            n_iter=(self.n_iter, integer(1, MOST_ITERATIONS)),
+            refine=(self.refine, BOOLEAN),
+            z_scale=(self.z_scale, z_scale.or_none),
+            outline_threshold=(self.outline_threshold, number(1).or_none),
+            tile_size=(self.tile_size, POSITIVE.or_none),
+            n_jobs=(self.n_jobs, n_jobs.or_none),
+        )
 
 
 @dataclass(frozen=True)
@@ -84,12 +77,12 @@ class Scale:
     z_scale: float | None
 
     def bandwidth(self, options: Options, prior: FittedPrior | None) -> float:
-        """The given bandwidth; else one that suits the cell radius, which the size of any nuclei bounds."""
+        """The given bandwidth; else one that suits the cell radius. Nuclei, if known, set limits to that radius."""
         if options.spatial_bandwidth is not None:
             return float(options.spatial_bandwidth)
         radius = self.radius
         if prior is not None and prior.nucleus_radius is not None:
-            radius *= on_ladder(np.clip(1, *np.multiply(_NUCLEUS_RADII, prior.nucleus_radius / radius)), 6)
+            radius *= round_ratio(np.clip(1, *np.multiply(_NUCLEUS_RADII, prior.nucleus_radius / radius)), 6)
         return float(radius * (TUNING.bandwidth if options.refine else _PLAIN_BANDWIDTH))
 
 
@@ -133,16 +126,18 @@ def fit_model(
     gene, n_genes = cloud.gene.astype(np.int32), census.n_genes
     position = frame.enter(cloud.x, cloud.y, None if scale.z_scale is None else cloud.z)
     strips = Strips(np.clip(position, -1e15, 1e15, out=position), FIRST_STRIP_HEIGHT, gene)
-    gene, crowd = gene.take(strips.order), molecules_within_bandwidth(strips)
-    if options.spatial_bandwidth is not None and not _USUAL_CROWD[0] < crowd < min(_USUAL_CROWD[1], 0.9 * len(gene)):
+    gene, n_nearby = gene.take(strips.order), molecules_within_bandwidth(strips)
+    if options.spatial_bandwidth is not None and not _USUAL_NEARBY[0] < n_nearby < min(
+        _USUAL_NEARBY[1], 0.9 * len(gene)
+    ):
         _check_bandwidth(bandwidth, estimate_scale(cloud.x, cloud.y, cloud.z, cloud.gene, scale.z_scale)[0])
 
     alpha = options.alpha if options.alpha is not None or options.refine else _ALPHA
-    least = _min_molecules(crowd) if options.min_molecules is None else options.min_molecules
+    least = _min_molecules(n_nearby) if options.min_molecules is None else options.min_molecules
     settings = Settings(
         spatial_bandwidth=bandwidth,
         range_bandwidth=float(options.range_bandwidth or (TUNING.range_bandwidth if options.refine else _PLAIN_RANGE)),
-        n_neighbors=int(options.n_neighbors or suitable_neighbors(crowd, n_genes)),
+        n_neighbors=int(options.n_neighbors or suitable_neighbors(n_nearby, n_genes)),
         min_molecules=max(int(least), 1),
         alpha=float(alpha) if has_prior and alpha is not None else None,
         n_iter=int(options.n_iter),
@@ -150,16 +145,16 @@ def fit_model(
         z_scale=None if scale.z_scale is None else float(scale.z_scale),
         outline_threshold=None if options.outline_threshold is None else float(options.outline_threshold),
     )
-    sampled = SAMPLED_MOLECULES if settings.refine else SAMPLED_MOLECULES // 2  # PCA needs fewer than types do
-    bags = sample_neighbourhoods(strips, gene, settings.n_neighbors, sampled)
-    shortcuts = Shortcuts.suited_to(len(gene), crowd, settings.refine)
-    loadings = fit_loadings(bags, n_genes, kept=shortcuts.kept_variance)
-    mixture = fit_mixture(bags, n_genes, crowd, flat=scale.z_scale is None) if settings.refine else None
+    sampled = SAMPLED_MOLECULES if settings.refine else SAMPLED_MOLECULES // 2  # fitting types needs more
+    neighbourhoods = sample_neighbourhoods(strips, gene, settings.n_neighbors, sampled)
+    shortcuts = Shortcuts.suited_to(len(gene), n_nearby, settings.refine)
+    loadings = fit_loadings(neighbourhoods, n_genes, kept=shortcuts.kept_variance)
+    mixture = fit_mixture(neighbourhoods, n_genes, n_nearby, flat=scale.z_scale is None) if settings.refine else None
     return Model(settings, survey.origin, census.columns, len(census.panel), loadings, shortcuts, mixture)
 
 
-def _min_molecules(crowd: float) -> int:
-    return int(np.clip(round(crowd / 10), 3, max(10, round(crowd / 25))))
+def _min_molecules(n_nearby: float) -> int:
+    return int(np.clip(round(n_nearby / 10), 3, max(10, round(n_nearby / 25))))
 
 
 def _check_bandwidth(bandwidth: float, radius: float) -> None:

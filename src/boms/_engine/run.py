@@ -9,13 +9,13 @@ from dask.task_spec import List, TaskRef
 from scipy import sparse
 
 from boms._engine import memory
-from boms._engine.blocks import Census, Source, Summary, load_block, summary_of
+from boms._engine.blocks import Census, RowLoader, Summary, load_block, summary_of
 from boms._engine.executor import Executor, Graph, Handle, active_executor
 from boms._engine.parameters import Options, fit_model, measure_scale, usable_prior
 from boms._engine.prior import FittedPrior, Prior
 from boms._engine.stitching import TileCells, claim_cells, contested_rows, settle_cells
 from boms._engine.survey import gather_survey
-from boms._engine.tiling import Grid, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
+from boms._engine.tiling import Squares, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
 from boms._log import logger
 from boms._method.geometry.boxes import meet, padded
 from boms._method.model import Model
@@ -41,23 +41,23 @@ class Segmentation:
 
 
 def run(
-    sources: Sequence[Source], options: Options, prior: Prior | None = None, *, keep_modes: bool = False
+    loaders: Sequence[RowLoader], options: Options, prior: Prior | None = None, *, keep_modes: bool = False
 ) -> Segmentation:
-    """Segment the rows that `sources` give, one after the other."""
+    """Segment the rows that `loaders` give, one after the other."""
     executor = active_executor(options.n_jobs)
-    blocks, census = _load(executor, sources)
+    blocks, census = _load(executor, loaders)
     _check_census(census, options)
     survey = gather_survey(executor, blocks, census)
     graph = Graph()
     [scale] = executor.run(graph, [graph.add(measure_scale, survey, options, prior is not None)], "measuring")
     fitted_prior = usable_prior(prior, options, scale, census)
-    grid = Grid(scale.origin, scale.bandwidth(options, fitted_prior))
+    squares = Squares(scale.origin, scale.bandwidth(options, fitted_prior))
 
     graph = Graph()
-    fit = graph.add(fit_model, survey, census, options, scale, grid.bandwidth, fitted_prior is not None)
-    occupied = [graph.add(occupancy, block, grid, weight=1) for block in blocks]
+    fit = graph.add(fit_model, survey, census, options, scale, squares.bandwidth, fitted_prior is not None)
+    occupied = [graph.add(occupancy, block, squares, weight=1) for block in blocks]
     model, *occupancies = executor.run(graph, [fit, *occupied], "fitting")
-    tiles = plan_tiles(occupancies, grid, model.halo, options.tile_size)
+    tiles = plan_tiles(occupancies, squares, model.halo, options.tile_size)
     sizes = sizes_with_halos(tiles, model.halo)
     _check_work(sizes, census, model)
     memory.limit_threads(int(sizes.max()), executor)
@@ -70,15 +70,15 @@ def run(
     return _join(parts, tiles, census, model, fitted_prior is not None)
 
 
-def _load(executor: Executor, sources: Sequence[Source]) -> tuple[list[Handle], Census]:
+def _load(executor: Executor, loaders: Sequence[RowLoader]) -> tuple[list[Handle], Census]:
     """Load every partition. Of many, three go first, to tell whether all will fit."""
-    available, n = memory.available_memory(), len(sources)
+    available, n = memory.available_memory(), len(loaders)
     probes = [n // 4, n // 2, 3 * n // 4] if n > 8 else []
     blocks: dict[int, Handle] = {}
     summaries: dict[int, Summary] = {}
     for batch in filter(None, (probes, [i for i in range(n) if i not in probes])):
         graph = Graph()
-        loads = [graph.add(load_block, sources[i], weight=1) for i in batch]
+        loads = [graph.add(load_block, loaders[i], weight=1) for i in batch]
         loaded, summarised = executor.keep(graph, loads, [graph.add(summary_of, load) for load in loads], "reading")
         blocks.update(zip(batch, loaded, strict=True))
         summaries.update(zip(batch, summarised, strict=True))
@@ -129,11 +129,11 @@ def _tile_graph(
     boxes = np.array([padded(tile.core, model.halo) for tile in tiles])
     samples = np.array([tile.sample for tile in tiles], object)
     pieces: list[list[TaskRef]] = [[] for _ in tiles]
-    for block, place, block_boxes in zip(blocks, census.placements, census.boxes, strict=True):
+    for block, renumber, block_boxes in zip(blocks, census.renumberings, census.boxes, strict=True):
         for sample, box in block_boxes.items():
             reached = np.flatnonzero((samples == sample) & meet(boxes, box))
             split = graph.add(
-                split_block, block, place, sample, boxes[reached], model.settings.z_scale is not None, consume
+                split_block, block, renumber, sample, boxes[reached], model.settings.z_scale is not None, consume
             )
             for number, index in enumerate(reached.tolist()):
                 pieces[index].append(graph.add(operator.getitem, split, number))

@@ -13,11 +13,12 @@ from scipy import sparse
 from boms._engine.blocks import Cloud
 from boms._engine.prior import PriorWindow
 from boms._engine.tiling import Tile
+from boms._kernels.strips import LATTICE
 from boms._method.counts import count_matrix
 from boms._method.geometry.boxes import padded, within
 from boms._method.geometry.frame import Frame
 from boms._method.geometry.outlines import outlines
-from boms._method.meanshift.modes import LATTICE, TALLEST_STRIP
+from boms._method.meanshift.modes import TALLEST_STRIP
 from boms._method.model import Model
 from boms._method.tile import Modes, label_tile
 
@@ -72,7 +73,7 @@ def claim_cells(
     own = own[np.lexsort((x[own], y[own]))]
     cell = _renumber(found.cell, own, len(x))
     confidence = found.confidence
-    if confidence is not None:  # should no other tile claim such a molecule, it ends as background
+    if confidence is not None:  # a molecule of a cell that no tile claims becomes background, so its odds turn
         confidence = np.where((cell == 0) & (found.cell > 0), 1 - confidence, confidence)
     in_core = cloud.within(tile.core)
     contested = cloud.row[(cell > 0) & ~cloud.within(padded(tile.core, -model.halo))]

@@ -9,16 +9,16 @@ import numpy as np
 from dask.task_spec import List
 from scipy.spatial import KDTree
 
-from boms._engine.blocks import Block, Census, Cloud, Placement
+from boms._engine.blocks import Block, Census, Cloud, Renumbering
 from boms._engine.executor import Executor, Graph, Handle
 from boms._method.geometry.boxes import Box, meet
 
 SURVEYED = 1_000_000
 _WINDOWS = 36
-_MARKS = 20_000  # hashed molecules that place and size the windows
+_MARKS = 20_000  # molecules, drawn by a hash of their position, that place and size the windows
 _FAR = 10  # a gap this many times the tissue's width separates islands
 _STRAY_SHARE = 1e-3
-_PILE_WIDTH = 1e-3  # of the tissue's; a pile has a fiftieth of all molecules within it, along both axes
+_PILE_WIDTH = 1e-3  # a fiftieth of all molecules within this share of the tissue's width is a pile
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,26 @@ def gather_survey(executor: Executor, blocks: list[Handle], census: Census) -> H
     windows = None
     if census.n_molecules > SURVEYED:
         graph = Graph()
-        marks = [graph.add(_least_hashed, block, place, census.n_genes) for block, place in _placed(blocks, census)]
+        marks = [
+            graph.add(_least_hashed, block, renumber, census.n_genes)
+            for block, renumber in _with_renumberings(blocks, census)
+        ]
         choice = graph.add(_choose_windows, List(*marks), census.n_molecules)
         [windows] = executor.run(graph, [choice], "sampling")
     graph = Graph()
-    cuts = [graph.add(_cut, block, place, census.n_genes, windows) for block, place in _placed(blocks, census)]
+    cuts = [
+        graph.add(_cut, block, renumber, census.n_genes, windows)
+        for block, renumber in _with_renumberings(blocks, census)
+    ]
     return executor.keep(graph, [graph.add(_assemble, List(*cuts), windows)], [], "sampling")[0][0]
 
 
-def _placed(blocks: list[Handle], census: Census) -> list[tuple[Handle, Placement]]:
-    return list(zip(blocks, census.placements, strict=True))
+def _with_renumberings(blocks: list[Handle], census: Census) -> list[tuple[Handle, Renumbering]]:
+    return list(zip(blocks, census.renumberings, strict=True))
 
 
-def _genes_only(cloud: Cloud, place: Placement, n_genes: int) -> Cloud:
-    cloud = place(replace(cloud, nucleus=None))
+def _genes_only(cloud: Cloud, renumber: Renumbering, n_genes: int) -> Cloud:
+    cloud = renumber(replace(cloud, nucleus=None))
     return cloud.take(cloud.gene < n_genes)
 
 
@@ -61,10 +67,10 @@ def _hash(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return bits
 
 
-def _least_hashed(block: Block, place: Placement, n_genes: int) -> dict[str, np.ndarray]:
+def _least_hashed(block: Block, renumber: Renumbering, n_genes: int) -> dict[str, np.ndarray]:
     marks = {}
     for sample, cloud in block.clouds.items():
-        cloud = _genes_only(cloud, place, n_genes)
+        cloud = _genes_only(cloud, renumber, n_genes)
         hashes = _hash(cloud.x, cloud.y)
         if len(cloud) > _MARKS:
             cloud = cloud.take(hashes <= np.partition(hashes, _MARKS)[_MARKS])
@@ -91,7 +97,7 @@ def _choose_windows(marks: list[dict[str, np.ndarray]], n_molecules: int) -> dic
     return windows
 
 
-def _cut(block: Block, place: Placement, n_genes: int, windows: dict[str, np.ndarray] | None) -> dict[str, Cloud]:
+def _cut(block: Block, renumber: Renumbering, n_genes: int, windows: dict[str, np.ndarray] | None) -> dict[str, Cloud]:
     clouds = {}
     for sample, cloud in block.clouds.items():
         if windows is not None:
@@ -99,7 +105,7 @@ def _cut(block: Block, place: Placement, n_genes: int, windows: dict[str, np.nda
             for box in boxes[meet(boxes, block.summary.boxes[sample])]:
                 inside |= cloud.within(box)
             cloud = cloud.take(inside)
-        if len(cloud := _genes_only(cloud, place, n_genes)):
+        if len(cloud := _genes_only(cloud, renumber, n_genes)):
             clouds[sample] = cloud
     return clouds
 

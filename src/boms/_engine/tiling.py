@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boms._engine.blocks import Block, Cloud, Placement
+from boms._engine.blocks import Block, Cloud, Renumbering
 from boms._method.geometry.boxes import Box, enclose
 
 SQUARE = 4  # side of the squares that tiles are made of, in bandwidths
@@ -25,13 +25,13 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Squares:
     """Squares that start at `origin`."""
 
     origin: tuple[float, float]
     bandwidth: float
 
-    def squares(self, cloud: Cloud) -> np.ndarray:
+    def of(self, cloud: Cloud) -> np.ndarray:
         """The column and row of each molecule's square, packed into one integer."""
         packed = np.zeros(len(cloud), np.int64)
         for values, origin in zip((cloud.x, cloud.y), self.origin, strict=True):
@@ -46,39 +46,39 @@ class Grid:
         return x0, y0, x1, y1
 
 
-def occupancy(block: Block, grid: Grid) -> Occupancy:
+def occupancy(block: Block, squares: Squares) -> Occupancy:
     """Each sample's occupied squares and their numbers of molecules."""
-    return {sample: np.unique(grid.squares(cloud), return_counts=True) for sample, cloud in block.clouds.items()}
+    return {sample: np.unique(squares.of(cloud), return_counts=True) for sample, cloud in block.clouds.items()}
 
 
-def plan_tiles(occupancies: Sequence[Occupancy], grid: Grid, halo: float, tile_size: float | None) -> list[Tile]:
+def plan_tiles(occupancies: Sequence[Occupancy], squares: Squares, halo: float, tile_size: float | None) -> list[Tile]:
     """Halve each sample until its parts are small enough, and shrink each to the squares that hold molecules."""
     total = sum(int(counts.sum()) for part in occupancies for _, counts in part.values())
     most = np.clip(total / 8, _SMALL_TILE, _LARGE_TILE)
-    widest = min(_WIDEST, np.inf if tile_size is None else tile_size / grid.bandwidth) / SQUARE
-    narrowest = 4 * halo / (SQUARE * grid.bandwidth)  # below this, halos outweigh what a cut saves
+    widest = min(_WIDEST, np.inf if tile_size is None else tile_size / squares.bandwidth) / SQUARE
+    narrowest = 4 * halo / (SQUARE * squares.bandwidth)  # narrower tiles would be mostly halo
 
-    def halve(squares: np.ndarray, counts: np.ndarray) -> Iterator[tuple[Box, int]]:
-        low, high, n = squares.min(axis=1), squares.max(axis=1), int(counts.sum())
+    def halve(indices: np.ndarray, counts: np.ndarray) -> Iterator[tuple[Box, int]]:
+        low, high, n = indices.min(axis=1), indices.max(axis=1), int(counts.sum())
         axis = int(np.argmax(high - low))
-        side, along = high[axis] - low[axis] + 1, squares[axis]
-        crowded = n > min(most, max(_ONE_TILE, 0.9 * total)) and (side > narrowest or n > 4 * _LARGE_TILE)
-        if side == 1 or not (crowded or side > widest):
-            yield grid.box(low, high), n
+        side, along = high[axis] - low[axis] + 1, indices[axis]
+        too_full = n > min(most, max(_ONE_TILE, 0.9 * total)) and (side > narrowest or n > 4 * _LARGE_TILE)
+        if side == 1 or not (too_full or side > widest):
+            yield squares.box(low, high), n
             return
         cut = low[axis] + side // 2
-        if crowded and side < 2**20:
+        if too_full and side < 2**20:
             cut = low[axis] + 1 + np.abs(np.cumsum(np.bincount(along - low[axis], counts))[:-1] - n / 2).argmin()
         for half in (along < cut, along >= cut):
-            yield from halve(squares[:, half], counts[half])
+            yield from halve(indices[:, half], counts[half])
 
     tiles = []
     for sample in sorted({sample for part in occupancies for sample in part}):
         parts = [part[sample] for part in occupancies if sample in part]
         packed, place = np.unique(np.concatenate([packed for packed, _ in parts]), return_inverse=True)
         counts = np.bincount(place, np.concatenate([counts for _, counts in parts]))
-        squares = np.stack([packed >> 32, packed & 0xFFFFFFFF]) - _LIMIT
-        tiles += [Tile(sample, core, n) for core, n in halve(squares, counts)]
+        indices = np.stack([packed >> 32, packed & 0xFFFFFFFF]) - _LIMIT
+        tiles += [Tile(sample, core, n) for core, n in halve(indices, counts)]
     return tiles
 
 
@@ -89,7 +89,7 @@ def sizes_with_halos(tiles: Sequence[Tile], halo: float) -> np.ndarray:
 
 
 def split_block(
-    block: Block, place: Placement, sample: str, boxes: np.ndarray, keep_z: bool, consume: bool
+    block: Block, renumber: Renumbering, sample: str, boxes: np.ndarray, keep_z: bool, consume: bool
 ) -> list[Cloud]:
     """The block's molecules in each box. Boxes near in the list lie near in space, so the search halves each time.
 
@@ -98,7 +98,7 @@ def split_block(
 
     def descend(cloud: Cloud, boxes: np.ndarray) -> list[Cloud]:
         if len(boxes) <= 4:
-            return [place(cloud.take(cloud.within(box))) for box in boxes]
+            return [renumber(cloud.take(cloud.within(box))) for box in boxes]
         halves = np.array_split(boxes, 2)
         return [piece for half in halves for piece in descend(cloud.take(cloud.within(enclose(half))), half)]
 

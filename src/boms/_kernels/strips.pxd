@@ -1,5 +1,8 @@
 from libc.math cimport floorf
 
+cdef enum:
+    LATTICE_STEPS = 16384  # in one unit of length
+
 
 cdef struct Box:
     float x0, x1, y0, y1, z0, z1

@@ -1,5 +1,7 @@
 import numpy as np
 
+LATTICE: float
+
 def sort_groups(
     group: np.ndarray, n_groups: int, position: np.ndarray, tie: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...

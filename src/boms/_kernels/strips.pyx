@@ -5,6 +5,9 @@ import numpy as np
 from libc.math cimport floorf
 from libc.stdlib cimport qsort
 
+# Positions and steps that are multiples of this add up exactly, wherever the origin is. So overlapping tiles agree.
+LATTICE = 1.0 / LATTICE_STEPS
+
 
 cdef struct Point:
     float x, y, z

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from xarray import DataArray, DataTree
 
-from boms._elements.points.sources import NucleusIds
+from boms._elements.points.loaders import NucleusIds
 from boms._log import logger
 from boms._method.geometry.boxes import Box, bounds_of
 from boms._method.geometry.grid import ALIGNMENT, RADIUS, Grid, is_inside

@@ -9,7 +9,7 @@ import pandas as pd
 
 from boms._codes import as_text, encode_ids
 from boms._elements.points.columns import each_partition
-from boms._elements.points.sources import NucleusIds
+from boms._elements.points.loaders import NucleusIds
 from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid
 from boms._method.nuclei import masks
@@ -124,7 +124,7 @@ class ColumnWindow(Window):
             masks.clumps(positions, grid) if self.flags else masks.split_distant(positions, ids[rows], 4 * radius)
         )
         sizes, centres, covariances = masks.moments(positions, codes[rows], int(codes.max(initial=0)))
-        # A typical disc stands in for the one molecule's worth of spread that the centre takes up.
+        # The spread of n molecules round their own mean is too small by 1/n. A typical nucleus makes up for that.
         return Found(centres, covariances + np.array([1, 0, 1]) * radius**2 / 4 / sizes[:, None], codes)
 
     def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:

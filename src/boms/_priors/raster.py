@@ -41,7 +41,8 @@ class RasterPrior(Prior):
         level = self.pixels.level_for(pixel)
         covered = [box for box in boxes if self.overlaps(box)]
         side = _PATCH * cell_radius
-        # Squares laid on the tissue stay put when the image is padded or turned; those on the image find a small one.
+        # Patches are laid over the tissue, so that padding or turning the image does not move them. If the image is
+        # so small that few of them hit it, they are laid over the image instead.
         on_image = [part for box in covered if (part := intersection(box, self.pixels.bounds))]
         squares = list(islice(filter(self._centred_on_image, _patches(covered, side)), _MAX_PATCHES_TRIED))
         samples, contrasts = [], []
@@ -52,7 +53,7 @@ class RasterPrior(Prior):
             if pixels.size and (contrast := self._contrast(pixels)) > 0:
                 samples.append((box, cutout))
                 contrasts.append(contrast)
-            # One box round everything may be mostly bare glass, whereas several were each put on tissue.
+            # A single box holds the whole input and may be mostly empty, so more patches are tried in it.
             if len(samples) == (4 * N_PATCHES if len(boxes) == 1 else N_PATCHES):
                 break
         least = _FAINT * sorted(contrasts)[-2:][0] if contrasts else 0

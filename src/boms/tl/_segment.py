@@ -4,15 +4,15 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
-from numbers import Real
 
 from spatialdata import SpatialData
 
+from boms._checks import NUMBER, check
 from boms._elements.lookup import find_points
+from boms._elements.points.loaders import Selection, loaders_of
 from boms._elements.points.molecules import excluded_names
-from boms._elements.points.sources import Selection, sources_of
 from boms._elements.results import build_results
-from boms._elements.runs.ownership import commit, independent_copy, replaceable_run
+from boms._elements.runs.ownership import independent_copy, put_results, replaceable_run
 from boms._elements.transforms import shared_system
 from boms._engine.parameters import Options
 from boms._engine.run import run
@@ -145,8 +145,7 @@ def segment(
         n_jobs=n_jobs,
         prior_is_named=prior != "auto",
     )
-    if min_qv is not None and (not isinstance(min_qv, Real) or math.isnan(min_qv)):
-        raise ValueError(f"`min_qv` must be a number or None, got {min_qv!r}.")
+    check(min_qv=(min_qv, NUMBER.or_none))
     points_keys = find_points(sdata, points_key)
     elements = [sdata.points[key] for key in points_keys]
     if coordinate_system is not None:
@@ -161,9 +160,9 @@ def segment(
         coordinate_system=coordinate_system,
     )
     selection = Selection(feature_key, min_qv, exclude, mask_key, sample_key, z_scale)
-    sources = sources_of(elements, selection, coordinate_system, chosen.column_ids if chosen else None)
+    loaders = loaders_of(elements, selection, coordinate_system, chosen.column_ids if chosen else None)
 
-    found = run([source for each in sources for source in each], options, chosen)
+    found = run([loader for each in loaders for loader in each], options, chosen)
     settings = found.model.settings
     if not found.counts.shape[0]:
         raise ValueError(
@@ -174,7 +173,7 @@ def segment(
     chosen = chosen if found.used_prior else None
     params = {
         "points_key": points_keys[0] if len(points_keys) == 1 else points_keys,
-        "feature_key": sources[0][0].reader.feature_key,
+        "feature_key": loaders[0][0].reader.feature_key,
         "prior": chosen and chosen.name,
         "channel": chosen and chosen.channel,
         "membrane_channel": chosen and chosen.membrane_channel,
@@ -190,10 +189,10 @@ def segment(
     images = [sdata.images[name] for name in stain_images(sdata)]
     if chosen is not None and chosen.raster is not None:
         images.insert(0, chosen.raster)
-    n_partitions = {key: len(each) for key, each in zip(points_keys, sources, strict=True)}
+    n_partitions = {key: len(each) for key, each in zip(points_keys, loaders, strict=True)}
     record, results = build_results(sdata, found, n_partitions, params, images)
     target = independent_copy(sdata) if copy else sdata
-    commit(target, record, results, earlier)
+    put_results(target, record, results, earlier)
     logger.info(
         "%s cells hold %.0f%% of the molecules (%.1f s).",
         f"{found.counts.shape[0]:,}",

@@ -53,7 +53,7 @@ def _work_on(sdata: SpatialData, run: Run) -> list[str]:
     return work
 
 
-def commit(sdata: SpatialData, run: Run, elements: Mapping[str, Any], earlier: Run | None) -> None:
+def put_results(sdata: SpatialData, run: Run, elements: Mapping[str, Any], earlier: Run | None) -> None:
     """Replace what `earlier` wrote with `elements`."""
     check_names_free(sdata, run.elements, earlier)
     changes: dict[str, Any] = dict.fromkeys(earlier.elements if earlier else [])

@@ -2,6 +2,8 @@ import numpy as np
 
 from boms._kernels.strips import Strips
 
+N_EXPRESSION_TYPES: int
+
 class Scorer:
     def __init__(
         self,

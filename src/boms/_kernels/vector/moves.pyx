@@ -5,6 +5,8 @@ import numpy as np
 from libc.math cimport INFINITY, log, sqrt
 
 from boms._kernels.vector.celltypes cimport N_TYPES, add_evidence, expected_share, to_posterior
+
+N_EXPRESSION_TYPES = N_TYPES
 from boms._kernels.vector.ellipsoids cimport Moments, Shape, add, ball, determinant, no_moments, scatter, shrunk
 from boms._kernels.strips cimport Index, Strips
 

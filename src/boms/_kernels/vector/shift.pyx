@@ -4,21 +4,21 @@ import numpy as np
 
 from libc.math cimport copysignf, sqrtf
 
-from boms._kernels.strips cimport Index, Strips, gather
+from boms._kernels.strips cimport LATTICE_STEPS, Index, Strips, gather
 from boms._kernels.vector.lanes cimport LANES, MAX_WIDTH, ROWS, Block, either, epanechnikov, next_block, weighted_sums
 
 cdef enum:
     BATCH = 120  # neighbours handled at once, so that their rows stay in the first-level cache
     SCANNED = 48  # earlier particles that one is compared with when merging
-    CROWD = 6  # with this many on its spot, a particle joins the most similar: it bounds the work per step
+    MOST_ON_SPOT = 6  # with this many on its spot, a particle joins the most similar: it bounds the work per step
 
 # Centring can leave nothing of a vector. It then has no direction, and counts as similar to all.
 cdef float NO_LENGTH = 1e-3
 
 
 cdef inline float on_lattice(float step) noexcept nogil:
-    """The nearest multiple of `boms._method.meanshift.modes.LATTICE`."""
-    return <int>(step * <float>16384 + copysignf(0.5, step)) / <float>16384
+    """The nearest multiple of `strips.LATTICE`."""
+    return <int>(step * <float>LATTICE_STEPS + copysignf(0.5, step)) / <float>LATTICE_STEPS
 
 
 cdef inline void dot_products(const float* block, const float** rows, int width, float* out) noexcept nogil:
@@ -94,7 +94,7 @@ def merge(
                         if similarity > best_similarity:
                             best, best_similarity = j, similarity
                     j -= 1
-                if best_similarity >= 1 - tolerance or close >= CROWD:
+                if best_similarity >= 1 - tolerance or close >= MOST_ON_SPOT:
                     merged_mass[best] += mass[order[i]]
                     share, target = mass[order[i]] / merged_mass[best], &merged_features[best, 0]
                     position[0, best] += on_lattice(share * (x - position[0, best]))

@@ -4,8 +4,7 @@ import numpy as np
 import shapely
 
 from boms._kernels import vector
-from boms._kernels.hulls import hulls
-from boms._kernels.strips import Strips, sort_groups
+from boms._kernels.strips import Strips
 from boms._method.geometry.frame import Frame
 
 _LEAST_WIDTH = 0.05  # in bandwidths, for cells whose molecules lie on a point or a line
@@ -36,11 +35,10 @@ def outlines(xy: np.ndarray, labels: np.ndarray, bandwidth: float, threshold: fl
     rows = np.flatnonzero(lies_densely(xy, labels, bandwidth, threshold))
     xy, labels = xy.take(rows, axis=0), labels[rows]
 
-    order, position, starts = sort_groups(labels - 1, labels.max(), Frame.around(xy, bandwidth).enter(*xy.T))
-    rings, offsets = hulls(position, starts)
-    polygons = shapely.from_ragged_array(
-        shapely.GeometryType.POLYGON, xy[order[rings]].astype(np.float64), (offsets, np.arange(len(offsets)))
-    )
-    flat = (shapely.area(polygons) < (_LEAST_WIDTH * bandwidth) ** 2) | ~shapely.is_valid(polygons)
-    polygons[flat] = shapely.buffer(shapely.convex_hull(polygons[flat]), _LEAST_WIDTH * bandwidth, quad_segs=2)
-    return polygons
+    # Lines carry the molecules, as they need no Python object for each. A line needs two, so one is repeated.
+    rows = np.argsort(labels)
+    rows = np.repeat(rows, 1 + (np.diff(labels[rows], prepend=0) > 0))
+    polygons = shapely.convex_hull(shapely.linestrings(xy[rows], indices=labels[rows] - 1))
+    flat = shapely.area(polygons) < (_LEAST_WIDTH * bandwidth) ** 2
+    polygons[flat] = shapely.buffer(polygons[flat], _LEAST_WIDTH * bandwidth, quad_segs=2)
+    return shapely.orient_polygons(polygons)

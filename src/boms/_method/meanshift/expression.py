@@ -43,9 +43,9 @@ def pad_columns(table: np.ndarray, multiple: int) -> np.ndarray:
     return padded
 
 
-def suitable_neighbors(crowd: float, n_genes: int) -> int:
-    """K for `crowd` molecules within a bandwidth: fewer than a cell holds, yet above the panel's noise."""
-    return int(np.clip(5 * round(np.sqrt(max(crowd, 0) * np.clip(n_genes / 400, 1, 2.5))), 10, 300))
+def suitable_neighbors(n_nearby: float, n_genes: int) -> int:
+    """K, given the molecules within a bandwidth. It is less than a cell holds, but enough to show a cell's genes."""
+    return int(np.clip(5 * round(np.sqrt(max(n_nearby, 0) * np.clip(n_genes / 400, 1, 2.5))), 10, 300))
 
 
 def sample_neighbourhoods(strips: Strips, gene: np.ndarray, k: int, total: int = SAMPLED_MOLECULES) -> np.ndarray:
@@ -59,22 +59,24 @@ def sample_neighbourhoods(strips: Strips, gene: np.ndarray, k: int, total: int =
     wanted = len(gene) if len(gene) <= SMALL_INPUT else max(total // k, 2000)
     rows = np.flatnonzero(draw <= max(int(min(wanted / len(gene), 1) * (2**32 - 1)), draw.min()))
     queries = Strips(strips.position.take(rows, axis=1), 0.5, gene.take(rows))
-    bags = gene.take(vector.neighbours.nearest(queries, strips, k))
-    return bags[np.argsort(draw[rows][queries.order], kind="stable")]
+    neighbourhoods = gene.take(vector.neighbours.nearest(queries, strips, k))
+    return neighbourhoods[np.argsort(draw[rows][queries.order], kind="stable")]
 
 
-def fit_loadings(bags: np.ndarray, n_genes: int, n_components: int = N_COMPONENTS, kept: float = 1) -> Loadings:
+def fit_loadings(
+    neighbourhoods: np.ndarray, n_genes: int, n_components: int = N_COMPONENTS, kept: float = 1
+) -> Loadings:
     """PCA of sampled neighbourhoods. A panel no larger than `n_components` is only centred.
 
     The last components are left out, a few at a time, while the others hold the share `kept` of their variance.
     """
-    n, k = bags.shape
-    mean = np.bincount(bags.ravel(), minlength=n_genes) / n
+    n, k = neighbourhoods.shape
+    mean = np.bincount(neighbourhoods.ravel(), minlength=n_genes) / n
     if n_genes <= n_components:
         axes = np.eye(n_genes)
     else:
         with blas().limit(limits=1):
-            axes, variances = _principal_axes(bags, mean)
+            axes, variances = _principal_axes(neighbourhoods, mean)
         needed = 1 + int(np.count_nonzero(np.cumsum(variances[:n_components]) < kept * variances[:n_components].sum()))
         if kept < 1:
             n_components = min(n_components, max(-(-needed // _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE, _FEWEST_COMPONENTS))
@@ -82,14 +84,16 @@ def fit_loadings(bags: np.ndarray, n_genes: int, n_components: int = N_COMPONENT
     return Loadings(pad_columns(axes - mean @ axes / k, _WIDTH_MULTIPLE), axes.shape[1])
 
 
-def _principal_axes(bags: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _principal_axes(neighbourhoods: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Subspace iteration from the commonest genes, whose cost hardly grows with the panel."""
-    products, n_genes = vector.bags, len(mean)
+    products, n_genes = vector.products, len(mean)
     width = min(2 * products.COLUMN_MULTIPLE, n_genes)
 
     def covariance_times(basis: np.ndarray) -> np.ndarray:
-        scores = products.times(bags, pad_columns(basis - mean @ basis / bags.shape[1], products.COLUMN_MULTIPLE))
-        return products.transposed_times(bags, scores, n_genes)[:, :width] / np.float64(len(bags))
+        scores = products.times(
+            neighbourhoods, pad_columns(basis - mean @ basis / neighbourhoods.shape[1], products.COLUMN_MULTIPLE)
+        )
+        return products.transposed_times(neighbourhoods, scores, n_genes)[:, :width] / np.float64(len(neighbourhoods))
 
     basis = np.zeros((n_genes, width))
     basis[np.argsort(-mean, kind="stable")[:width], np.arange(width)] = 1

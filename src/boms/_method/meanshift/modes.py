@@ -7,7 +7,7 @@ import numpy as np
 
 from boms._kernels import vector
 from boms._kernels.nearby import single_linkage
-from boms._kernels.strips import Strips
+from boms._kernels.strips import LATTICE, Strips
 from boms._method.geometry.frame import Frame
 from boms._method.geometry.grid import values_at
 from boms._method.meanshift.expression import (
@@ -21,8 +21,6 @@ from boms._method.nuclei.evidence import Flows
 
 FIRST_STRIP_HEIGHT = 0.5
 TALLEST_STRIP = 2.0
-# Positions and steps on this lattice add exactly, wherever the origin is, so overlapping tiles compute the very same.
-LATTICE = 2.0**-14
 LINK_DISTANCE = 0.25
 FLOW_STEP = 0.1  # longer steps overshoot a nucleus
 
@@ -39,11 +37,11 @@ class Shortcuts:
     kept_variance: float = 1  # share, of that in all the principal components
 
     @classmethod
-    def suited_to(cls, n_molecules: int, crowd: float, refined: bool) -> "Shortcuts":
-        """`crowd` is the usual number of molecules within a bandwidth: a start radius pays only in dense tissue."""
+    def suited_to(cls, n_molecules: int, n_nearby: float, refined: bool) -> "Shortcuts":
+        """`n_nearby` is the usual number of molecules within a bandwidth: a start radius pays only in dense tissue."""
         if n_molecules <= SMALL_INPUT and not refined:
             return cls(0, 0.02, 0.001)
-        return cls(min(round(crowd / 15) / 100, 0.15), 0.17 if refined else 0.1, 0.04, 0.92)
+        return cls(min(round(n_nearby / 15) / 100, 0.15), 0.17 if refined else 0.1, 0.04, 0.92)
 
 
 def molecules_within_bandwidth(strips: Strips) -> float:

@@ -61,7 +61,7 @@ def transform_covariances(covariances: np.ndarray, linear: np.ndarray) -> np.nda
 
 
 def typical_radius(areas: np.ndarray) -> float:
-    """The median radius, with weights such that neither crumbs nor a few clumps decide it."""
+    """The median radius, weighted by radius so that neither many specks nor a few merged nuclei decide it."""
     radii = np.sqrt(areas / np.pi)
     return float(np.quantile(radii, 0.5, weights=radii, method="inverted_cdf"))
 
@@ -104,7 +104,7 @@ def clump_radius(xy: np.ndarray, guess: float) -> float:
     edges = guess * np.geomspace(1 / 8, 12, 41)
     probes = xy[np.lexsort(xy.T)[:: len(xy) // 3000 + 1]]
     pairs = KDTree(probes).count_neighbors(KDTree(xy), np.r_[guess / 100, edges])
-    density = (pairs[1:] - pairs[0]) / edges**2  # the mean within each distance, which is steadier than that at it
+    density = (pairs[1:] - pairs[0]) / edges**2  # within each distance, which is less noisy than in each ring
     peak = int(np.argmax(density))
     fallen = np.flatnonzero(density[peak:] < (density[peak] + density[peak:].min()) / 2)
     return float(edges[peak + fallen[0]] / 1.1) if len(fallen) else guess

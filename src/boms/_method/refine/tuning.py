@@ -55,7 +55,7 @@ class Tuning:
     elongation: float = 3
     cut_from: float = 1  # variance, in the prior's
     join_within: float = 2.0  # between centres, in cell radii
-    # Evidence is discounted by (100 / crowd) to this power, or deeply sampled cells would fall apart into organelles.
+    # Evidence is discounted by (100 / n_nearby) to this power, so that deeply sampled cells stay whole.
     evidence_power: float = 0.7
 
 

@@ -25,9 +25,9 @@ from boms._method.scale.thickness import cell_height
 _PIXEL = 0.6  # in molecule spacings
 _LONGEST_LAG, _WIDEST_IMAGE = 400, 1536  # a wider tissue is folded onto itself, which only adds unrelated pairs
 _BEND = (0.9, 1.45, 2.0)  # distances, in trial radii, at which the bend is measured
-_USUAL_CROWD, _DEEP_CROWD, _DEEPEST_CROWD = 60, 4000, 15_000  # molecules within a radius
+_USUAL_NEARBY, _DEEP_NEARBY, _DEEPEST_NEARBY = 60, 4000, 15_000  # molecules within a radius
 _DISTINCT = 0.1  # strength of the bend from which cells stand apart
-_PATCH, _PATCH_CROWD = 40_000, 250  # molecules in the patch, and the most that it keeps per cell
+_PATCH, _PATCH_NEARBY = 40_000, 250  # molecules in the patch, and the most that it keeps per cell
 _CORRECTIONS = 4
 _PATCH_BANDWIDTH = 0.9  # in cell radii
 # The radius of mean shift's groups over its bandwidth in tissue without distinct cells, in 2-D and in 3-D.
@@ -62,8 +62,8 @@ def estimate_scale(
     return extent * radius, scale_at(radius)
 
 
-def on_ladder(ratio: float, steps_per_octave: int = 16) -> float:
-    """Round to a fixed ladder, so that the same tissue in other units gets the very same value despite rounding."""
+def round_ratio(ratio: float, steps_per_octave: int = 16) -> float:
+    """Round to fixed steps, so that the same tissue in other units gets the very same value despite rounding."""
     return float(2 ** (np.round(np.log2(ratio) * steps_per_octave) / steps_per_octave))
 
 
@@ -94,7 +94,7 @@ def _pair_density(xy: np.ndarray, gene: np.ndarray, pixel: float) -> tuple[np.nd
 
 def _radius_at_bend(xy: np.ndarray, gene: np.ndarray) -> tuple[float, float]:
     """The radius, and the strength of the bend."""
-    pixel = on_ladder(_PIXEL * neighbourhood_radius(xy, np.pi), 2)
+    pixel = round_ratio(_PIXEL * neighbourhood_radius(xy, np.pi), 2)
     density, within = _pair_density(xy, gene, pixel)
     octaves = np.arange(0.5, np.log2(max(len(density), 1) / (1.1 * _BEND[2])), 0.125)
     if len(octaves) < 8:  # too little tissue to show the bend
@@ -105,8 +105,8 @@ def _radius_at_bend(xy: np.ndarray, gene: np.ndarray) -> tuple[float, float]:
     near, middle, far = ((w * np.interp(fine, distance, density)).sum(axis=1) / w.sum(axis=1) for w in smoothers)
     bend = np.maximum((near - 2 * middle + far) / near - 0.005, 1e-4)
 
-    crowd = np.interp(2**octaves, distance, within)
-    octave = _choose_bend(octaves, bend, crowd, gene.max() + 1)
+    n_nearby = np.interp(2**octaves, distance, within)
+    octave = _choose_bend(octaves, bend, n_nearby, gene.max() + 1)
     if octave is None:
         return _usual_radius(xy), 0
 
@@ -114,15 +114,15 @@ def _radius_at_bend(xy: np.ndarray, gene: np.ndarray) -> tuple[float, float]:
     # The offsets were fitted to tissue of known cell size.
     strength = float(np.interp(octave, octaves, bend)) + 0.005
     faintness = max(np.log2(_DISTINCT / strength), 0)
-    sparseness = max(np.tanh(np.log(100 / np.interp(octave, octaves, crowd)) / 1.5), 0)
-    return on_ladder(pixel * 2 ** (octave - 0.345 + 0.21 * faintness - 0.17 * sparseness)), strength
+    sparseness = max(np.tanh(np.log(100 / np.interp(octave, octaves, n_nearby)) / 1.5), 0)
+    return round_ratio(pixel * 2 ** (octave - 0.345 + 0.21 * faintness - 0.17 * sparseness)), strength
 
 
 def _usual_radius(xy: np.ndarray) -> float:
-    return on_ladder(neighbourhood_radius(xy, min(_USUAL_CROWD, len(xy) / 2)))
+    return round_ratio(neighbourhood_radius(xy, min(_USUAL_NEARBY, len(xy) / 2)))
 
 
-def _choose_bend(octaves: np.ndarray, bend: np.ndarray, crowd: np.ndarray, n_genes: int) -> float | None:
+def _choose_bend(octaves: np.ndarray, bend: np.ndarray, n_nearby: np.ndarray, n_genes: int) -> float | None:
     """The bend that cells make, if one shows.
 
     Organelles bend the curve too, but more follows, from the cell. So do niches and the edges of the tissue, and more
@@ -130,15 +130,15 @@ def _choose_bend(octaves: np.ndarray, bend: np.ndarray, crowd: np.ndarray, n_gen
     """
     peak = bend - 0.68 * np.interp(octaves + 0.66, octaves, bend)
     score = np.log(np.maximum(peak, 1e-4))
-    score -= 0.7 * np.hypot(1, np.log(crowd / _USUAL_CROWD)) + 3 * np.maximum(np.log(20 / crowd), 0)
-    clear = (peak > 0.3 * bend) & (bend > 0.003 * np.clip(crowd / _USUAL_CROWD, 1, 10) ** 0.7)
-    candidates = clear & (crowd > 16) & (crowd < _DEEP_CROWD)
+    score -= 0.7 * np.hypot(1, np.log(n_nearby / _USUAL_NEARBY)) + 3 * np.maximum(np.log(20 / n_nearby), 0)
+    clear = (peak > 0.3 * bend) & (bend > 0.003 * np.clip(n_nearby / _USUAL_NEARBY, 1, 10) ** 0.7)
+    candidates = clear & (n_nearby > 16) & (n_nearby < _DEEP_NEARBY)
     if not candidates.any():
-        candidates = (peak > 0.3 * bend) & (bend > 0.04) & (crowd >= _DEEP_CROWD) & (crowd < _DEEPEST_CROWD)
+        candidates = (peak > 0.3 * bend) & (bend > 0.04) & (n_nearby >= _DEEP_NEARBY) & (n_nearby < _DEEPEST_NEARBY)
     if not candidates.any():
         return None
-    expected = _USUAL_CROWD * np.clip(n_genes / 300, 1, 4)  # larger panels see more of each cell
-    plausible = 0.7 * np.log(np.maximum(peak, 1e-4)) - 0.7 * np.hypot(1, np.log(crowd / expected))
+    expected = _USUAL_NEARBY * np.clip(n_genes / 300, 1, 4)  # larger panels see more of each cell
+    plausible = 0.7 * np.log(np.maximum(peak, 1e-4)) - 0.7 * np.hypot(1, np.log(n_nearby / expected))
     octave = octaves[candidates][plausible[candidates].argmax()]
     score = np.where(np.abs(octaves - octave) < 1.1, score, -np.inf)
     for _ in range(8):
@@ -150,8 +150,8 @@ def _correct_radius(
     xy: np.ndarray, z_at: Callable[[float], np.ndarray] | None, gene: np.ndarray, radius: float, distinct: bool
 ) -> float:
     """`z_at` gives z in the units of `xy`, for a trial radius."""
-    crowd = 1 / neighbourhood_radius(xy / radius, 1) ** 2
-    rows = np.arange(0, len(xy), int(crowd / _PATCH_CROWD) + 1)
+    n_nearby = 1 / neighbourhood_radius(xy / radius, 1) ** 2
+    rows = np.arange(0, len(xy), int(n_nearby / _PATCH_NEARBY) + 1)
     if len(rows) > _PATCH:
         distance = np.abs(xy[rows] - xy[len(xy) // 2]).max(axis=1)
         rows = rows[distance <= np.partition(distance, _PATCH)[_PATCH]]
@@ -160,8 +160,8 @@ def _correct_radius(
     for _ in range(_CORRECTIONS):
         z = None if z_at is None else z_at(radius)[rows]
         strips = Strips(Frame(origin, _PATCH_BANDWIDTH * radius).enter(x, y, z), meanshift.FIRST_STRIP_HEIGHT, gene)
-        ordered, crowd = gene.take(strips.order), meanshift.molecules_within_bandwidth(strips)
-        k = suitable_neighbors(crowd, 0)
+        ordered, n_nearby = gene.take(strips.order), meanshift.molecules_within_bandwidth(strips)
+        k = suitable_neighbors(n_nearby, 0)
         if loadings is None:
             loadings = fit_loadings(sample_neighbourhoods(strips, ordered, k)[:2500], int(gene.max()) + 1, 20)
         shortcuts = meanshift.Shortcuts(0.15, 0.15, 0.04)
@@ -172,7 +172,7 @@ def _correct_radius(
         step = np.log2(max(found, 0.1) / _FOUND_OVER_TRIED[2 if z is None else 3])
         if abs(step) < (0.03 if distinct else 0.11):  # faint cells leave only drift
             break
-        radius = on_ladder(np.clip(radius * 2**step, first / 2, first * 2))
+        radius = round_ratio(np.clip(radius * 2**step, first / 2, first * 2))
     return radius
 
 

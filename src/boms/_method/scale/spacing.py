@@ -7,7 +7,7 @@ _SAMPLE = 3000
 
 
 def neighbourhood_radius(xy: np.ndarray, n_molecules: float) -> float:
-    """Rough radius of a disc that holds `n_molecules` round a typical molecule, from every so-manieth row."""
+    """Rough radius of a disc that holds `n_molecules` round a typical molecule, measured on a sample of the rows."""
     step = len(xy) // _SAMPLE + 1
     sample = np.unique(xy[::step, 0] + 1j * xy[::step, 1].astype(np.float64))
     if len(sample) < 2:

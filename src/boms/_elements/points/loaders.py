@@ -1,4 +1,4 @@
-"""Points elements as the engine's sources: a picklable call per partition."""
+"""Points elements as the engine's loaders: a picklable call per partition."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class PartitionSource:
+class PartitionLoader:
     partition: Partition
     reader: RowReader
     selection: Selection
@@ -63,21 +63,21 @@ class PartitionSource:
         return replace(rows, nucleus=self.nucleus_ids(frame)) if self.nucleus_ids else rows
 
 
-def sources_of(
+def loaders_of(
     elements: Sequence[dd.DataFrame], selection: Selection, system: str | None, nucleus_ids: NucleusIds | None
-) -> list[list[PartitionSource]]:
-    """The sources of each element, in the first one's frame."""
+) -> list[list[PartitionLoader]]:
+    """The loaders of each element, in the first one's frame."""
     with_z = selection.z_scale is not None and all("z" in points.columns for points in elements)
     if not with_z and selection.z_scale not in (None, "auto"):
         raise ValueError("`z_scale` asks for 3-D, but the points have no column 'z'. Pass z_scale=None.")
     if selection.z_scale == "auto" and any(_XENIUM_COLUMNS & set(points.columns) for points in elements):
         with_z = False  # its z is finely resolved, but its sections are thin
-    sources = []
+    loaders = []
     for points, matrix in zip(elements, into_first_frame(elements, system), strict=True):
         _check_columns(points, selection, nucleus_ids)
         reader = RowReader.of(points, selection.feature_key, selection.min_qv, selection.exclude, matrix)
-        sources.append([PartitionSource(part, reader, selection, with_z, nucleus_ids) for part in partitions(points)])
-    return sources
+        loaders.append([PartitionLoader(part, reader, selection, with_z, nucleus_ids) for part in partitions(points)])
+    return loaders
 
 
 def _check_columns(points: dd.DataFrame, selection: Selection, nucleus_ids: NucleusIds | None) -> None:

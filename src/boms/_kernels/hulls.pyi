@@ -1,3 +1,0 @@
-import numpy as np
-
-def hulls(position: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...

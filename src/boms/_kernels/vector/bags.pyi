@@ -1,6 +1,0 @@
-import numpy as np
-
-COLUMN_MULTIPLE: int
-
-def times(bags: np.ndarray, table: np.ndarray) -> np.ndarray: ...
-def transposed_times(bags: np.ndarray, table: np.ndarray, n_genes: int) -> np.ndarray: ...

@@ -1,0 +1,6 @@
+import numpy as np
+
+COLUMN_MULTIPLE: int
+
+def times(neighbourhoods: np.ndarray, table: np.ndarray) -> np.ndarray: ...
+def transposed_times(neighbourhoods: np.ndarray, table: np.ndarray, n_genes: int) -> np.ndarray: ...
