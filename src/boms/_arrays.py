@@ -18,6 +18,7 @@ from boms._method.meanshift.expression import N_COMPONENTS, neighbourhood_compon
 from boms._method.meanshift.modes import link_modes
 from boms._method.nuclei.evidence import Flows
 from boms._method.nuclei.flows import flows_from_array
+from boms._types import Floats, Ints
 
 _ARGUMENTS = {"spatial_bandwidth": "h_s", "range_bandwidth": "h_r", "n_neighbors": "K", "n_iter": "epochs"}
 
@@ -39,7 +40,7 @@ def run_boms(
     y_max: float | None = None,
     x_min: float | None = None,
     y_min: float | None = None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[Floats, Ints, Ints, Floats, Floats]:
     """Run the published algorithm on arrays. Every molecule gets a cell: there is no background threshold.
 
     Parameters
@@ -123,7 +124,7 @@ def run_boms(
     return modes, seg, counts.toarray(), cell_loc, np.column_stack(position[:2])
 
 
-def smooth_ge(x: ArrayLike, y: ArrayLike, genes: ArrayLike, K: int = 30) -> np.ndarray:
+def smooth_ge(x: ArrayLike, y: ArrayLike, genes: ArrayLike, K: int = 30) -> Floats:
     """Give each molecule's neighbourhood gene expression, centred and reduced by PCA to at most 50 columns.
 
     Parameters
@@ -138,7 +139,7 @@ def smooth_ge(x: ArrayLike, y: ArrayLike, genes: ArrayLike, K: int = 30) -> np.n
     return neighbourhood_components(xy, *_gene_codes(genes, x), K, N_COMPONENTS)
 
 
-def seg_for_polygons(x: ArrayLike, y: ArrayLike, seg: ArrayLike, h: float, thresh_val: float = 2) -> np.ndarray:
+def seg_for_polygons(x: ArrayLike, y: ArrayLike, seg: ArrayLike, h: float, thresh_val: float = 2) -> Ints:
     """Give `seg` with 0 for the molecules that lie too thinly to be inside their cell's outline.
 
     Parameters
@@ -198,7 +199,7 @@ def _options(**values: Any) -> Options:
         raise ValueError(message) from None
 
 
-def _positions(**axes: ArrayLike) -> list[np.ndarray]:
+def _positions(**axes: ArrayLike) -> list[Floats]:
     arrays = [np.asarray(values) for values in axes.values()]
     for name, values in zip(axes, arrays, strict=True):
         if values.ndim != 1 or len(values) != len(arrays[0]):
@@ -210,7 +211,7 @@ def _positions(**axes: ArrayLike) -> list[np.ndarray]:
     return [values if values.dtype == np.float32 else values.astype(np.float64, copy=False) for values in arrays]
 
 
-def _gene_codes(values: Any, x: Any, name: str = "genes") -> tuple[np.ndarray, int]:
+def _gene_codes(values: Any, x: Any, name: str = "genes") -> tuple[Ints, int]:
     """Codes in the order of `np.unique`."""
     if np.shape(values) != np.shape(x):
         raise ValueError(f"`{name}` has shape {np.shape(values)}, but must be one-dimensional and as long as `x`.")
@@ -220,7 +221,7 @@ def _gene_codes(values: Any, x: Any, name: str = "genes") -> tuple[np.ndarray, i
     return np.unique(np.asarray(distinct), return_inverse=True)[1].astype(np.int32).take(codes), len(distinct)
 
 
-def _gather_modes(found: Segmentation, n_axes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _gather_modes(found: Segmentation, n_axes: int) -> tuple[Floats, Ints, Floats]:
     """A row per molecule; each molecule's mode; and the modes' x and y in full precision."""
     mode_of, tables, first = np.empty(len(found.cell), np.intp), [], 0
     for part in found.modes:

@@ -18,6 +18,7 @@ from scipy import sparse
 from boms._codes import as_text, encode, encode_ids
 from boms._log import logger
 from boms._method import agreement
+from boms._types import Floats
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -47,7 +48,7 @@ def nmi(a: ArrayLike, b: ArrayLike) -> float:
     return agreement.normalised_mutual_information(agreement.contingency(*codes))
 
 
-def correlation(source: ArrayLike, target: ArrayLike, genes: ArrayLike, *, b1: int = 30, b2: int = 30) -> np.ndarray:
+def correlation(source: ArrayLike, target: ArrayLike, genes: ArrayLike, *, b1: int = 30, b2: int = 30) -> Floats:
     """The correlation metric of Petukhov et al. (2022): how uniform the source's cells are where the target cuts.
 
     Each source cell is paired with the target cell that holds most of its molecules (the lowest id on a tie). Where

@@ -21,6 +21,7 @@ from boms._elements.rasters.labels import image_grid, lazy_labels, own_grid
 from boms._elements.runs.record import Run
 from boms._elements.transforms import shared_system, to_system
 from boms._engine.run import Segmentation
+from boms._types import Column, Ints, Objects
 
 
 def build_results(
@@ -58,7 +59,7 @@ def build_results(
 
 
 def _points_with_columns(
-    sdata: SpatialData, n_partitions: Mapping[str, int], lengths: list[int], columns: Mapping[str, np.ndarray]
+    sdata: SpatialData, n_partitions: Mapping[str, int], lengths: list[int], columns: Mapping[str, Column]
 ) -> dict[str, Any]:
     elements, first_partition, first_row = {}, 0, 0
     for name, n in n_partitions.items():
@@ -92,7 +93,7 @@ def _placement(points: dd.DataFrame, sample: str | None, system: str | None) -> 
     return {sample: placement.get(system or "global", next(iter(placement.values())))}
 
 
-def _grid_of(image: Any, polygons: np.ndarray, points: dd.DataFrame, system: str | None) -> Any:
+def _grid_of(image: Any, polygons: Objects, points: dd.DataFrame, system: str | None) -> Any:
     try:
         system = shared_system([points, image], system)
         to_pixels = np.linalg.solve(to_system(image, system), to_system(points, system))
@@ -101,7 +102,7 @@ def _grid_of(image: Any, polygons: np.ndarray, points: dd.DataFrame, system: str
     return image_grid(polygons, image, to_pixels)
 
 
-def _table(found: Segmentation, ids: np.ndarray, region: pd.Categorical) -> AnnData:
+def _table(found: Segmentation, ids: Ints, region: pd.Categorical) -> AnnData:
     counts, per_cell = found.counts, found.per_cell
     obs: dict[str, Any] = {
         _keys.INSTANCE: ids,

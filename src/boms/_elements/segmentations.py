@@ -22,6 +22,7 @@ from boms._keys import ResultKeys
 from boms._log import logger
 from boms._method.geometry.containment import containing_shape
 from boms._method.geometry.polygons import apply_matrix
+from boms._types import Column, Floats, Ints, Numbers
 
 # An id whose molecules spread over this many cell radii names several cells.
 _SPREAD_OF_REUSED_ID = 4
@@ -64,7 +65,7 @@ def molecule_labels(
     *,
     coordinate_system: str | None = None,
     field_key: str | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Ints, Column]:
     """The cell of each of `molecules` as int32 codes, 0 for none, and the ids: code i stands for `ids[i - 1]`.
 
     `key` is a points column, a shapes or labels element, or a run's `key_added`, tried in that order. A column is read
@@ -93,7 +94,7 @@ def molecule_labels(
     return recode(_shape_at(shapes, xy) - 1, rows + 1, 0), np.asarray(ids)
 
 
-def points_to_element(sdata: SpatialData, key: str, molecules: Molecules, coordinate_system: str | None) -> np.ndarray:
+def points_to_element(sdata: SpatialData, key: str, molecules: Molecules, coordinate_system: str | None) -> Floats:
     """The 3 x 3 matrix from `molecules.xy` to the own frame of a shapes or labels element."""
     points = sdata.points[molecules.points_keys[0]]
     element = pyramid(sdata.labels[key])[0] if key in sdata.labels else sdata.shapes[key]
@@ -103,7 +104,7 @@ def points_to_element(sdata: SpatialData, key: str, molecules: Molecules, coordi
     return np.linalg.solve(to_system(element, system), to_system(points, system))
 
 
-def centres(xy: np.ndarray, codes: np.ndarray, n_cells: int) -> np.ndarray:
+def centres(xy: Floats, codes: Ints, n_cells: int) -> Floats:
     """The (n_cells, 2) mean position of each cell's molecules; NaN for a cell that has none with a position."""
     codes = np.where(np.isfinite(xy).all(axis=1), codes, 0)
     sums = np.column_stack([np.bincount(codes, axis, n_cells + 1)[1:] for axis in xy.T])
@@ -117,7 +118,7 @@ def _column(sdata: SpatialData, name: str, molecules: Molecules) -> pd.Series:
     return concatenate([read_columns(sdata.points[key], [name]) for key in molecules.points_keys])[name]
 
 
-def _fields(sdata: SpatialData, molecules: Molecules, field_key: str | None) -> tuple[np.ndarray, np.ndarray] | None:
+def _fields(sdata: SpatialData, molecules: Molecules, field_key: str | None) -> tuple[Ints, Column] | None:
     """Each molecule's field of view as codes, and the fields' names."""
     elements = [sdata.points[key] for key in molecules.points_keys]
     if field_key is None:
@@ -135,8 +136,8 @@ def _fields(sdata: SpatialData, molecules: Molecules, field_key: str | None) -> 
 
 
 def _separate_fields(
-    sdata: SpatialData, column: str, molecules: Molecules, codes: np.ndarray, ids: np.ndarray, field_key: str | None
-) -> tuple[np.ndarray, np.ndarray]:
+    sdata: SpatialData, column: str, molecules: Molecules, codes: Ints, ids: Column, field_key: str | None
+) -> tuple[Ints, Column]:
     fields = _fields(sdata, molecules, field_key)
     if fields is None:
         return codes, ids
@@ -158,7 +159,7 @@ def _separate_fields(
     return piece, np.array(joined, dtype=object)
 
 
-def _radii(xy: np.ndarray, codes: np.ndarray, n_cells: int) -> np.ndarray:
+def _radii(xy: Floats, codes: Ints, n_cells: int) -> Floats:
     """The root-mean-square distance of each cell's molecules from their centre."""
     placed = (codes > 0) & np.isfinite(xy).all(axis=1)
     xy, codes = xy[placed], codes[placed]
@@ -166,12 +167,12 @@ def _radii(xy: np.ndarray, codes: np.ndarray, n_cells: int) -> np.ndarray:
     return np.sqrt(np.bincount(codes - 1, squares, n_cells) / np.bincount(codes - 1, minlength=n_cells).clip(1))
 
 
-def _shape_at(shapes: GeoDataFrame, xy: np.ndarray) -> np.ndarray:
+def _shape_at(shapes: GeoDataFrame, xy: Floats) -> Ints:
     radius = shapes["radius"].to_numpy(float) if "radius" in shapes else np.zeros(len(shapes))
     return containing_shape(xy, shapes.geometry.to_numpy(), radius)
 
 
-def _read_pixels(raster: da.Array, xy: np.ndarray) -> np.ndarray:
+def _read_pixels(raster: da.Array, xy: Floats) -> Numbers:
     """The raster's value under each position, 0 outside it. Only chunks that hold a position are loaded."""
     raster = da.asarray(raster)
     x, y = xy.T
@@ -182,7 +183,7 @@ def _read_pixels(raster: da.Array, xy: np.ndarray) -> np.ndarray:
     order = np.argsort(chunk)
     values = np.zeros(len(xy), raster.dtype)
 
-    def read(block: np.ndarray, index: int) -> None:
+    def read(block: Numbers, index: int) -> None:
         here = order[starts[index] : starts[index + 1]]
         top, left = tops[index // len(lefts)], lefts[index % len(lefts)]
         values[inside[here]] = block[row[here] - top, column[here] - left]

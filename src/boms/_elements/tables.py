@@ -12,6 +12,7 @@ from spatialdata import SpatialData
 from boms._elements.lookup import refuse_taken_name
 from boms._elements.runs.record import runs
 from boms._keys import UNS, ResultKeys
+from boms._types import Bools, Ints
 
 # The group of cells too small to analyse. A null would stop squidpy.
 FILTERED = "filtered"
@@ -97,17 +98,17 @@ def read_groups(table: AnnData, column: str, owner: str, remedy: str) -> pd.Cate
     return groups.remove_categories(FILTERED) if FILTERED in groups.categories else groups
 
 
-def spread_groups(groups: pd.Categorical, kept: np.ndarray) -> pd.Categorical:
+def spread_groups(groups: pd.Categorical, kept: Bools) -> pd.Categorical:
     """The groups of the `kept` cells as a column for all cells, in which the others are `FILTERED`."""
     codes = np.full(len(kept), len(groups.categories))
     codes[kept] = groups.codes
     return pd.Categorical.from_codes(codes, [*map(str, groups.categories), *[FILTERED] * (not kept.all())])
 
 
-def shared_genes(panels: Sequence[pd.Index]) -> list[np.ndarray]:
+def shared_genes(panels: Sequence[pd.Index]) -> list[Ints]:
     """Each panel's columns of the genes that all have, in one order. Letter case is ignored where that finds more."""
 
-    def match(names: Sequence[pd.Index]) -> list[np.ndarray]:
+    def match(names: Sequence[pd.Index]) -> list[Ints]:
         columns = [pd.Series(np.arange(len(index)), index)[~index.duplicated()] for index in names]
         return list(pd.concat(columns, axis=1, join="inner").to_numpy(int).T)
 

@@ -6,6 +6,8 @@ import numpy as np
 from spatialdata.models import SpatialElement
 from spatialdata.transformations import get_transformation
 
+from boms._types import Floats
+
 
 def shared_systems(elements: Iterable[SpatialElement]) -> list[str]:
     """The coordinate systems that all `elements` are in."""
@@ -25,7 +27,7 @@ def shared_system(elements: Iterable[SpatialElement], coordinate_system: str | N
     return wanted
 
 
-def to_system(element: SpatialElement, system: str) -> np.ndarray:
+def to_system(element: SpatialElement, system: str) -> Floats:
     """The matrix that takes the element's own x and y into `system`."""
     transformation = get_transformation(element, system)
     try:
@@ -34,7 +36,7 @@ def to_system(element: SpatialElement, system: str) -> np.ndarray:
         return transformation.to_affine_matrix(("x", "y", "z"), ("x", "y", "z"))[np.ix_([0, 1, 3], [0, 1, 3])]
 
 
-def matrix_between(source: SpatialElement, target: SpatialElement, coordinate_system: str | None = None) -> np.ndarray:
+def matrix_between(source: SpatialElement, target: SpatialElement, coordinate_system: str | None = None) -> Floats:
     """The matrix from the own frame of `source` to that of `target`, by way of a coordinate system that they share."""
     system = shared_system([source, target], coordinate_system)
     of_source, of_target = to_system(source, system), to_system(target, system)
@@ -43,9 +45,7 @@ def matrix_between(source: SpatialElement, target: SpatialElement, coordinate_sy
     return np.eye(3) if np.array_equal(of_source, of_target) else np.linalg.solve(of_target, of_source)
 
 
-def into_first_frame(
-    elements: Sequence[SpatialElement], coordinate_system: str | None = None
-) -> list[np.ndarray | None]:
+def into_first_frame(elements: Sequence[SpatialElement], coordinate_system: str | None = None) -> list[Floats | None]:
     """For each element, the matrix into the first one's own frame; None where it is there already."""
     if len(elements) == 1:
         return [None]

@@ -5,24 +5,26 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from boms._method.geometry.boxes import Box, enclose, within
+from boms._types import Bools, Column, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Rows:
     """Every row of one partition, as arrays."""
 
-    x: np.ndarray
-    y: np.ndarray
-    gene: np.ndarray  # codes into `genes`, -1 for none
-    genes: np.ndarray
-    control: np.ndarray  # per name in `genes`
-    valid: np.ndarray  # False rows stay unassigned
-    z: np.ndarray | None = None
-    sample: np.ndarray | None = None  # codes into `samples`
+    x: Floats
+    y: Floats
+    gene: Ints  # codes into `genes`, -1 for none
+    genes: Column
+    control: Bools  # per name in `genes`
+    valid: Bools  # False rows stay unassigned
+    z: Floats | None = None
+    sample: Ints | None = None  # codes into `samples`
     samples: Sequence[str] = ("",)
-    nucleus: np.ndarray | None = None  # ids from a prior column
+    nucleus: Ints | None = None  # ids from a prior column
 
 
 RowLoader = Callable[[], Rows]
@@ -32,25 +34,25 @@ RowLoader = Callable[[], Rows]
 class Cloud:
     """Some valid molecules of one sample."""
 
-    x: np.ndarray
-    y: np.ndarray
-    gene: np.ndarray
-    row: np.ndarray
-    z: np.ndarray | None = None
-    nucleus: np.ndarray | None = None
+    x: Floats
+    y: Floats
+    gene: Ints
+    row: Ints
+    z: Floats | None = None
+    nucleus: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
-    def xy(self) -> np.ndarray:
+    def xy(self) -> Floats:
         return np.stack([self.x, self.y], axis=1, dtype=np.float64)
 
     @property
     def box(self) -> Box:
         return float(self.x.min()), float(self.y.min()), float(self.x.max()), float(self.y.max())
 
-    def take(self, rows: np.ndarray) -> "Cloud":
+    def take(self, rows: NDArray[np.integer | np.bool_]) -> "Cloud":
         """The molecules that a mask or an index selects."""
         if rows.dtype == bool:
             if rows.all():
@@ -62,7 +64,7 @@ class Cloud:
         """Without the molecules that lack a z, if there is one. In 2-D they count like any other."""
         return self if self.z is None else self.take(np.isfinite(self.z))
 
-    def within(self, box: Box) -> np.ndarray:
+    def within(self, box: Box) -> Bools:
         return within(self.x, self.y, box)
 
     @classmethod
@@ -92,7 +94,7 @@ class Block:
 
 def load_block(loader: RowLoader) -> Block:
     rows = loader()
-    gene = rows.gene.astype(np.int16 if len(rows.genes) < 2**15 else np.int32)
+    gene: Ints = rows.gene.astype(np.int16 if len(rows.genes) < 2**15 else np.int32)
     cloud = Cloud(rows.x, rows.y, gene, np.arange(len(gene), dtype=np.uint32), rows.z, rows.nucleus).take(rows.valid)
     leftmost = np.full(len(rows.genes), np.inf, cloud.x.dtype)
     codes = cloud.gene.astype(np.intp)
@@ -116,7 +118,7 @@ def summary_of(block: Block) -> Summary:
 class Renumbering:
     """Takes a block's gene codes and row numbers to the whole input's."""
 
-    codes: np.ndarray
+    codes: Ints
     first_row: np.uint32 | np.uint64  # wide enough for all rows
 
     def __call__(self, cloud: Cloud) -> Cloud:
@@ -132,7 +134,7 @@ class Census:
     """
 
     panel: pd.Index  # the table's genes, sorted
-    columns: np.ndarray  # place in `panel` of each gene code
+    columns: Ints  # place in `panel` of each gene code
     n_molecules: int
     n_controls: int
     lengths: list[int]

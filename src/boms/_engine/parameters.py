@@ -19,6 +19,7 @@ from boms._method.model import Model, Settings
 from boms._method.refine.mixture import fit_mixture
 from boms._method.refine.tuning import TUNING
 from boms._method.scale.radius import estimate_scale, round_ratio
+from boms._types import Floats, Ints
 
 MOST_NEIGHBORS = 2000
 MOST_ITERATIONS = 10_000
@@ -86,7 +87,7 @@ class Scale:
         return float(radius * (TUNING.bandwidth if options.refine else _PLAIN_BANDWIDTH))
 
 
-def estimate_bandwidth(xy: np.ndarray, gene: np.ndarray) -> float:
+def estimate_bandwidth(xy: Floats, gene: Ints) -> float:
     """The spatial bandwidth that `segment` would choose for these molecules, in 2-D and without a prior."""
     by_abundance = np.argsort(np.argsort(-np.bincount(gene), kind="stable"))
     return TUNING.bandwidth * estimate_scale(xy[:, 0], xy[:, 1], None, by_abundance[gene], None)[0]

@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-import numpy as np
-
 from boms._method.geometry.boxes import Box
 from boms._method.nuclei.evidence import Flows, Nuclei
+from boms._types import Floats, Ints
 
 
 class PriorWindow(Protocol):
     """One tile's share of a prior. It is sent to the tile's task, so it must be small and picklable."""
 
-    def nuclei(self, xy: np.ndarray, ids: np.ndarray | None, /) -> Nuclei | None:
+    def nuclei(self, xy: Floats, ids: Ints | None, /) -> Nuclei | None:
         """The nuclei among and round the molecules. `ids` are theirs from a prior that is a points column."""
 
-    def flows(self, xy: np.ndarray, ids: np.ndarray | None, /) -> Flows:
+    def flows(self, xy: Floats, ids: Ints | None, /) -> Flows:
         """The flows among and round the molecules."""
 
 

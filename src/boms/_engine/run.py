@@ -3,9 +3,11 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.task_spec import List, TaskRef
+from numpy.typing import NDArray
 from scipy import sparse
 
 from boms._engine import memory
@@ -20,6 +22,7 @@ from boms._log import logger
 from boms._method.geometry.boxes import meet, padded
 from boms._method.model import Model
 from boms._method.tile import Modes
+from boms._types import Floats, Ints
 
 _MANY_ROWS = 5_000_000
 _MOST_REPEATS = 4
@@ -30,10 +33,10 @@ _HOUR_OF_MOLECULES = 1_000_000_000  # for one core
 class Segmentation:
     """Ids for every input row, and what is known of each of the cells 1..n."""
 
-    cell: np.ndarray
-    confidence: np.ndarray | None
+    cell: Ints
+    confidence: Floats | None
     counts: sparse.csr_matrix
-    per_cell: dict[str, np.ndarray]  # sample, centres, n_controls, has_nucleus, and maybe polygons, mean_confidence
+    per_cell: dict[str, NDArray[Any]]  # sample, centres, n_controls, has_nucleus, and maybe polygons, mean_confidence
     modes: list[Modes]
     census: Census
     model: Model
@@ -107,7 +110,7 @@ def _check_census(census: Census, options: Options) -> None:
         logger.info("%s", left_out)
 
 
-def _check_work(sizes: np.ndarray, census: Census, model: Model) -> None:
+def _check_work(sizes: Floats, census: Census, model: Model) -> None:
     repeats = sizes.sum() / (census.n_molecules + census.n_controls)
     if repeats > _MOST_REPEATS and sizes.sum() > _HOUR_OF_MOLECULES:
         raise ValueError(

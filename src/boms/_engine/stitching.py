@@ -21,6 +21,7 @@ from boms._method.geometry.outlines import outlines
 from boms._method.meanshift.modes import TALLEST_STRIP
 from boms._method.model import Model
 from boms._method.tile import Modes, label_tile
+from boms._types import Bools, Floats, Ints, Objects
 
 _CLAIM_MARGIN = 0.25  # in bandwidths; two tiles may differ this much on a centre without losing the cell
 
@@ -30,11 +31,11 @@ class Claims:
     """A tile's molecules with the cells that it claims, numbered 1..n from top to bottom."""
 
     cloud: Cloud
-    cell: np.ndarray
-    confidence: np.ndarray | None
-    in_core: np.ndarray
-    has_nucleus: np.ndarray
-    contested: np.ndarray  # claimed rows that other tiles see too
+    cell: Ints
+    confidence: Floats | None
+    in_core: Bools
+    has_nucleus: Bools
+    contested: Ints  # claimed rows that other tiles see too
     modes: Modes | None
 
 
@@ -42,17 +43,17 @@ class Claims:
 class TileCells:
     """A tile's final cells."""
 
-    rows: np.ndarray
-    cell: np.ndarray  # of each row, 1..n
-    confidence: np.ndarray | None
-    free_rows: np.ndarray  # the other rows in the tile's core
-    free_confidence: np.ndarray | None
+    rows: Ints
+    cell: Ints  # of each row, 1..n
+    confidence: Floats | None
+    free_rows: Ints  # the other rows in the tile's core
+    free_confidence: Floats | None
     counts: sparse.csr_matrix
-    n_controls: np.ndarray
-    centres: np.ndarray
-    has_nucleus: np.ndarray
-    mean_confidence: np.ndarray | None
-    polygons: np.ndarray | None
+    n_controls: Ints
+    centres: Floats
+    has_nucleus: Bools
+    mean_confidence: Floats | None
+    polygons: Objects | None
     modes: Modes | None
 
 
@@ -81,11 +82,11 @@ def claim_cells(
     return Claims(cloud, cell, confidence, in_core, found.has_nucleus[own], contested, modes)
 
 
-def contested_rows(claims: Claims) -> np.ndarray:
+def contested_rows(claims: Claims) -> Ints:
     return claims.contested
 
 
-def settle_cells(claims: Claims, earlier: Sequence[np.ndarray], model: Model) -> TileCells:
+def settle_cells(claims: Claims, earlier: Sequence[Ints], model: Model) -> TileCells:
     """Give up what earlier tiles claim, then count and outline."""
     cloud, cell, n_claimed, settings = claims.cloud, claims.cell, len(claims.has_nucleus), model.settings
     is_gene = cloud.gene < model.n_genes
@@ -126,13 +127,13 @@ def settle_cells(claims: Claims, earlier: Sequence[np.ndarray], model: Model) ->
     )
 
 
-def _renumber(cell: np.ndarray, kept: np.ndarray, n_cells: int) -> np.ndarray:
+def _renumber(cell: Ints, kept: Ints, n_cells: int) -> Ints:
     number = np.zeros(n_cells + 1, np.int32)
     number[kept + 1] = np.arange(1, len(kept) + 1)
     return number.take(cell)
 
 
-def _centres(cloud: Cloud, cell: np.ndarray, n_cells: int, n_genes: int) -> np.ndarray:
+def _centres(cloud: Cloud, cell: Ints, n_cells: int, n_genes: int) -> Floats:
     """The mean position of each cell's gene molecules."""
     cell = np.multiply(cell, cloud.gene < n_genes, dtype=np.intp)
     sums = [np.bincount(cell, values, n_cells + 1)[1:] for values in (cloud.x, cloud.y, cloud.z) if values is not None]

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from boms._engine.blocks import Block, Census, Cloud, Renumbering
 from boms._engine.executor import Executor, Graph, Handle
 from boms._method.geometry.boxes import Box, meet
+from boms._types import Bools, Floats, Ints
 
 SURVEYED = 1_000_000
 _WINDOWS = 36
@@ -58,7 +59,7 @@ def _genes_only(cloud: Cloud, renumber: Renumbering, n_genes: int) -> Cloud:
     return cloud.take(cloud.gene < n_genes)
 
 
-def _hash(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _hash(x: Floats, y: Floats) -> Ints:
     bits = x.astype(np.float64).view(np.uint64) >> np.uint64(29)  # what single precision holds
     bits *= np.uint64(0x9E3779B97F4A7C15)
     bits ^= y.astype(np.float64).view(np.uint64) >> np.uint64(29)
@@ -67,7 +68,7 @@ def _hash(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return bits
 
 
-def _least_hashed(block: Block, renumber: Renumbering, n_genes: int) -> dict[str, np.ndarray]:
+def _least_hashed(block: Block, renumber: Renumbering, n_genes: int) -> dict[str, Floats]:
     marks = {}
     for sample, cloud in block.clouds.items():
         cloud = _genes_only(cloud, renumber, n_genes)
@@ -78,7 +79,7 @@ def _least_hashed(block: Block, renumber: Renumbering, n_genes: int) -> dict[str
     return marks
 
 
-def _choose_windows(marks: list[dict[str, np.ndarray]], n_molecules: int) -> dict[str, np.ndarray]:
+def _choose_windows(marks: list[dict[str, Floats]], n_molecules: int) -> dict[str, Floats]:
     """Squares round the least-hashed molecules, each holding about an equal share of `SURVEYED`."""
     samples = sorted({sample for part in marks for sample in part})
     parts = [(samples.index(sample), xy) for part in marks for sample, xy in part.items()]
@@ -97,7 +98,7 @@ def _choose_windows(marks: list[dict[str, np.ndarray]], n_molecules: int) -> dic
     return windows
 
 
-def _cut(block: Block, renumber: Renumbering, n_genes: int, windows: dict[str, np.ndarray] | None) -> dict[str, Cloud]:
+def _cut(block: Block, renumber: Renumbering, n_genes: int, windows: dict[str, Floats] | None) -> dict[str, Cloud]:
     clouds = {}
     for sample, cloud in block.clouds.items():
         if windows is not None:
@@ -110,7 +111,7 @@ def _cut(block: Block, renumber: Renumbering, n_genes: int, windows: dict[str, n
     return clouds
 
 
-def _assemble(cuts: list[dict[str, Cloud]], windows: dict[str, np.ndarray] | None) -> Survey:
+def _assemble(cuts: list[dict[str, Cloud]], windows: dict[str, Floats] | None) -> Survey:
     placed: list[Cloud] = []
     boxes: list[Box] = []
     origin = None
@@ -132,13 +133,13 @@ def _assemble(cuts: list[dict[str, Cloud]], windows: dict[str, np.ndarray] | Non
     return Survey(Cloud.join(placed), origin, boxes)
 
 
-def _width(ordered: np.ndarray) -> float:
+def _width(ordered: Floats) -> float:
     """The extent along an axis, less its widest few gaps."""
     percentiles = ordered[np.linspace(0, len(ordered) - 1, 101).astype(int)].astype(np.float64)
     return float(np.sort(np.diff(percentiles))[:-5].sum())
 
 
-def _without_piles(cloud: Cloud) -> tuple[Cloud, np.ndarray, np.ndarray]:
+def _without_piles(cloud: Cloud) -> tuple[Cloud, Floats, Floats]:
     """Drop thousands of molecules on one spot, an artefact that would pass for the tissue. Gives sorted x and y too."""
     ordered = np.sort(cloud.x), np.sort(cloud.y)
     piled, size = np.ones(len(cloud), bool), max(len(cloud) // 50, 1000)
@@ -154,7 +155,7 @@ def _without_piles(cloud: Cloud) -> tuple[Cloud, np.ndarray, np.ndarray]:
     return cloud, np.sort(cloud.x), np.sort(cloud.y)
 
 
-def _close_gaps(values: np.ndarray, ordered: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+def _close_gaps(values: Floats, ordered: Floats) -> tuple[Floats, float, Bools]:
     """Shorten far gaps along an axis. Gives the new values, their median (which stays), and which are no strays."""
     n, width = len(values), _width(ordered)
     if width == 0 or ordered[-1] - ordered[0] <= _FAR * width:

@@ -7,6 +7,7 @@ import numpy as np
 
 from boms._engine.blocks import Block, Cloud, Renumbering
 from boms._method.geometry.boxes import Box, enclose
+from boms._types import Floats, Ints, Numbers
 
 SQUARE = 4  # side of the squares that tiles are made of, in bandwidths
 _WIDEST = 300  # in bandwidths: bounds a tile's image, and the rounding of positions within it
@@ -14,7 +15,7 @@ _ONE_TILE = 40_000
 _SMALL_TILE, _LARGE_TILE = 180_000, 400_000
 _LIMIT = 2**30  # of a square's index; molecules further off than that stay unassigned
 
-Occupancy = dict[str, tuple[np.ndarray, np.ndarray]]
+Occupancy = dict[str, tuple[Ints, Ints]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Squares:
     origin: tuple[float, float]
     bandwidth: float
 
-    def of(self, cloud: Cloud) -> np.ndarray:
+    def of(self, cloud: Cloud) -> Ints:
         """The column and row of each molecule's square, packed into one integer."""
         packed = np.zeros(len(cloud), np.int64)
         for values, origin in zip((cloud.x, cloud.y), self.origin, strict=True):
@@ -41,7 +42,7 @@ class Squares:
             packed += np.clip(np.floor(index, out=index), -_LIMIT, _LIMIT, out=index).astype(np.int64) + _LIMIT
         return packed
 
-    def box(self, low: np.ndarray, high: np.ndarray) -> Box:
+    def box(self, low: Ints, high: Ints) -> Box:
         x0, y0, x1, y1 = (np.r_[low, high + 1] * (SQUARE * self.bandwidth) + np.tile(self.origin, 2)).tolist()
         return x0, y0, x1, y1
 
@@ -58,7 +59,7 @@ def plan_tiles(occupancies: Sequence[Occupancy], squares: Squares, halo: float, 
     widest = min(_WIDEST, np.inf if tile_size is None else tile_size / squares.bandwidth) / SQUARE
     narrowest = 4 * halo / (SQUARE * squares.bandwidth)  # narrower tiles would be mostly halo
 
-    def halve(indices: np.ndarray, counts: np.ndarray) -> Iterator[tuple[Box, int]]:
+    def halve(indices: Ints, counts: Numbers) -> Iterator[tuple[Box, int]]:
         low, high, n = indices.min(axis=1), indices.max(axis=1), int(counts.sum())
         axis = int(np.argmax(high - low))
         side, along = high[axis] - low[axis] + 1, indices[axis]
@@ -82,21 +83,21 @@ def plan_tiles(occupancies: Sequence[Occupancy], squares: Squares, halo: float, 
     return tiles
 
 
-def sizes_with_halos(tiles: Sequence[Tile], halo: float) -> np.ndarray:
+def sizes_with_halos(tiles: Sequence[Tile], halo: float) -> Floats:
     """About how many molecules each tile works on, if its surroundings are as dense as itself."""
     counts, cores = np.array([tile.n_molecules for tile in tiles]), np.array([tile.core for tile in tiles])
     return np.minimum(counts * (1 + 2 * halo / (cores[:, 2:] - cores[:, :2])).prod(axis=1), counts.sum())
 
 
 def split_block(
-    block: Block, renumber: Renumbering, sample: str, boxes: np.ndarray, keep_z: bool, consume: bool
+    block: Block, renumber: Renumbering, sample: str, boxes: Floats, keep_z: bool, consume: bool
 ) -> list[Cloud]:
     """The block's molecules in each box. Boxes near in the list lie near in space, so the search halves each time.
 
     With `consume` they leave the block, so that memory falls as tiles finish. A cluster may need them again.
     """
 
-    def descend(cloud: Cloud, boxes: np.ndarray) -> list[Cloud]:
+    def descend(cloud: Cloud, boxes: Floats) -> list[Cloud]:
         if len(boxes) <= 4:
             return [renumber(cloud.take(cloud.within(box))) for box in boxes]
         halves = np.array_split(boxes, 2)

@@ -1,5 +1,3 @@
-import numpy as np
+from boms._types import Floats, Ints, Numbers
 
-def paint(
-    vertices: np.ndarray, ring_starts: np.ndarray, first_ring: np.ndarray, centres: np.ndarray, image: np.ndarray
-) -> None: ...
+def paint(vertices: Floats, ring_starts: Ints, first_ring: Ints, centres: Floats, image: Numbers) -> None: ...

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from boms._method.counts import count_matrix
+from boms._types import Floats, Ints
 
 
 def check_sizes(**sizes: float) -> None:
@@ -15,7 +16,7 @@ def check_sizes(**sizes: float) -> None:
             raise ValueError(f"`{name}` must be a number of molecules, 0 or more, got {size!r}.")
 
 
-def contingency(a: np.ndarray, b: np.ndarray) -> sparse.csr_matrix:
+def contingency(a: Ints, b: Ints) -> sparse.csr_matrix:
     """Molecules per pair of codes; row and column 0 hold the unassigned."""
     return count_matrix(a + 1, b, int(a.max()) + 1, int(b.max()) + 1)
 
@@ -38,9 +39,7 @@ def matched_f1(table: sparse.csr_matrix, min_molecules: int, min_iou: float, com
     return float(2 * matched.sum() / n_cells) if n_cells else None
 
 
-def split_correlations(
-    table: sparse.csr_matrix, source: np.ndarray, target: np.ndarray, gene: np.ndarray, b1: int, b2: int
-) -> np.ndarray:
+def split_correlations(table: sparse.csr_matrix, source: Ints, target: Ints, gene: Ints, b1: int, b2: int) -> Floats:
     """For source cells that a target cell splits, Pearson's r between the two parts' counts of the occurring genes."""
     size = _sums(table, 1)
     pairs = table.tocoo()
@@ -66,20 +65,20 @@ def split_correlations(
     return _row_correlations(inside, outside, int(occurring.sum()))
 
 
-def _row_correlations(a: sparse.csr_matrix, b: sparse.csr_matrix, n_genes: int) -> np.ndarray:
+def _row_correlations(a: sparse.csr_matrix, b: sparse.csr_matrix, n_genes: int) -> Floats:
     """Rows in which either side is constant have no correlation, and are left out."""
 
-    def covariance(u: sparse.csr_matrix, v: sparse.csr_matrix) -> np.ndarray:
+    def covariance(u: sparse.csr_matrix, v: sparse.csr_matrix) -> Floats:
         return (n_genes * _sums(u.multiply(v), 1) - _sums(u, 1) * _sums(v, 1)).astype(float)
 
     scale = np.sqrt(covariance(a, a) * covariance(b, b))
     return np.clip(covariance(a, b)[scale > 0] / scale[scale > 0], -1, 1)
 
 
-def _sums(table: sparse.csr_matrix, axis: int) -> np.ndarray:
+def _sums(table: sparse.csr_matrix, axis: int) -> Ints:
     return np.asarray(table.sum(axis, dtype=np.int64)).ravel()
 
 
-def _entropy(counts: np.ndarray) -> float:
+def _entropy(counts: Ints) -> float:
     share = counts[counts > 0] / counts.sum()
     return float(-share @ np.log(share))

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import sparse
 
+from boms._types import Ints
 
-def count_matrix(cell: np.ndarray, gene: np.ndarray, n_cells: int, n_genes: int) -> sparse.csr_matrix:
+
+def count_matrix(cell: Ints, gene: Ints, n_cells: int, n_genes: int) -> sparse.csr_matrix:
     """Cross-tabulate cell codes 1..n against gene codes; cell 0 and gene -1 are left out."""
     counted = (cell > 0) & (gene >= 0)
     keys = (cell[counted].astype(np.int64) - 1) * n_genes + gene[counted]

@@ -2,11 +2,10 @@
 
 from dataclasses import asdict, dataclass
 
-import numpy as np
-
 from boms._method.meanshift.expression import Loadings
 from boms._method.meanshift.modes import Shortcuts
 from boms._method.refine.mixture import Mixture
+from boms._types import Ints
 
 # How far each stage lets one molecule influence another, in bandwidths.
 _MEAN_SHIFT_REACH = 4
@@ -38,7 +37,7 @@ class Model:
 
     settings: Settings
     origin: tuple[float, float]
-    columns: np.ndarray  # in the table, of each gene code
+    columns: Ints  # in the table, of each gene code
     n_columns: int
     loadings: Loadings
     shortcuts: Shortcuts

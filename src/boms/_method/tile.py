@@ -13,6 +13,7 @@ from boms._method.meanshift.expression import reduced_expression
 from boms._method.model import Model
 from boms._method.nuclei.evidence import Flows, Nuclei
 from boms._method.refine.refinement import Anchors, refine
+from boms._types import Bools, Floats, Ints
 
 # A control probe lies in a cell if one of its nearest molecules does, and is near enough (in bandwidths).
 _CONTROL_NEIGHBOURS = 3
@@ -23,12 +24,12 @@ _CONTROL_REACH = 0.5
 class Modes:
     """Where mean shift took the molecules."""
 
-    position: np.ndarray  # (modes, 2 or 3), in the molecules' coordinates
-    features: np.ndarray
-    of_molecule: np.ndarray
-    rows: np.ndarray | None = None
+    position: Floats  # (modes, 2 or 3), in the molecules' coordinates
+    features: Floats
+    of_molecule: Ints
+    rows: Ints | None = None
 
-    def of_rows(self, chosen: np.ndarray, rows: np.ndarray) -> "Modes":
+    def of_rows(self, chosen: Bools, rows: Ints) -> "Modes":
         return replace(self, of_molecule=self.of_molecule[chosen], rows=rows[chosen])
 
 
@@ -36,13 +37,13 @@ class Modes:
 class Labels:
     """Cells 1..n of a tile's molecules, 0 for background."""
 
-    cell: np.ndarray
-    confidence: np.ndarray | None
-    has_nucleus: np.ndarray  # per cell
+    cell: Ints
+    confidence: Floats | None
+    has_nucleus: Bools  # per cell
     modes: Modes | None
 
 
-def _holds_a_nucleus(cell: np.ndarray, nucleus: np.ndarray | None) -> np.ndarray:
+def _holds_a_nucleus(cell: Ints, nucleus: Ints | None) -> Bools:
     """Whether each cell has more than half of some nucleus's molecules."""
     holds = np.zeros(cell.max(), bool)
     if nucleus is not None:
@@ -52,7 +53,7 @@ def _holds_a_nucleus(cell: np.ndarray, nucleus: np.ndarray | None) -> np.ndarray
 
 
 def label_tile(
-    position: np.ndarray, gene: np.ndarray, frame: Frame, model: Model, nuclei: Nuclei | None, flows: Flows | None
+    position: Floats, gene: Ints, frame: Frame, model: Model, nuclei: Nuclei | None, flows: Flows | None
 ) -> Labels:
     """Segment molecules at `position` in `frame`. Control probes, coded `model.n_genes`, only follow."""
     settings, is_gene = model.settings, gene < model.n_genes

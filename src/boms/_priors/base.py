@@ -17,6 +17,7 @@ from boms._method.geometry.grid import ALIGNMENT, RADIUS, Grid, is_inside
 from boms._method.nuclei import masks
 from boms._method.nuclei.evidence import Flows, Nuclei
 from boms._method.nuclei.flows import flows_from_mask
+from boms._types import Bools, Floats, Ints
 
 MARGIN = 10 * RADIUS  # working pixels read round a box, so that nothing inside depends on where it ends
 _BLOCK = 200 * ALIGNMENT  # a larger window is worked through in blocks, and only where it has molecules
@@ -25,9 +26,9 @@ _BLOCK = 200 * ALIGNMENT  # a larger window is worked through in blocks, and onl
 class Found(NamedTuple):
     """The nuclei of one block."""
 
-    centres: np.ndarray
-    covariances: np.ndarray
-    of_molecule: np.ndarray
+    centres: Floats
+    covariances: Floats
+    of_molecule: Ints
 
 
 class Window:
@@ -36,9 +37,10 @@ class Window:
     def __init__(self, extent: Grid) -> None:
         self.extent = extent  # the working pixels that have data, margin included
 
-    def nuclei(self, xy: np.ndarray, ids: np.ndarray | None = None) -> Nuclei:
+    def nuclei(self, xy: Floats, ids: Ints | None = None) -> Nuclei:
         """The nuclei among and round the molecules, ordered by position."""
-        centres, covariances = [np.zeros((0, 2))], [np.zeros((0, 3))]
+        centres: list[Floats] = [np.zeros((0, 2))]
+        covariances: list[Floats] = [np.zeros((0, 3))]
         of_molecule, seen = np.zeros(len(xy), np.int32), np.zeros(len(xy), bool)
         for core, grid, near in self._blocks(xy):
             positions = xy[near]
@@ -56,7 +58,7 @@ class Window:
         codes = np.r_[0, position.ravel() + 1].astype(np.int32)[of_molecule]
         return Nuclei(distinct[:, :2].copy(), distinct[:, 2:].copy(), codes, seen)
 
-    def flows(self, xy: np.ndarray, ids: np.ndarray | None = None) -> Flows:
+    def flows(self, xy: Floats, ids: Ints | None = None) -> Flows:
         """The flows among and round the molecules."""
         whole = self._pixels_near(xy)
         if whole.empty:
@@ -67,13 +69,13 @@ class Window:
             vectors[core.slices_in(whole)] = block[core.slices_in(grid)]
         return Flows(vectors, whole.box[:2], whole.pixel)
 
-    def _pixels_near(self, xy: np.ndarray) -> Grid:
+    def _pixels_near(self, xy: Floats) -> Grid:
         """The pixels with data among the molecules, and as far beyond as a nucleus of theirs may lie."""
         if not len(xy):
             return replace(self.extent, shape=(0, 0))
         return self.extent.over(bounds_of(xy)).grown(2 * ALIGNMENT).within(self.extent)
 
-    def _blocks(self, xy: np.ndarray) -> Iterator[tuple[Grid, Grid, np.ndarray]]:
+    def _blocks(self, xy: Floats) -> Iterator[tuple[Grid, Grid, Ints]]:
         """Each block with molecules in or beside it, the block with its margin, and the molecules in that."""
         whole = self._pixels_near(xy)
         if whole.empty:
@@ -88,20 +90,20 @@ class Window:
                 across, down = np.subtract(grid.start, whole.start)
                 yield core, grid, inside[is_inside(grid.shape, row - down, column - across)]
 
-    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+    def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
         return Found(np.zeros((0, 2)), np.zeros((0, 3)), np.zeros(len(xy), np.int32))
 
-    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
         return np.zeros(grid.shape, np.int32)
 
-    def _vectors(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _vectors(self, grid: Grid, xy: Floats, ids: Ints | None) -> Floats:
         return flows_from_mask(self._mask(grid, xy, ids))
 
-    def _sees(self, grid: Grid, xy: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def _sees(self, grid: Grid, xy: Floats, centres: Floats) -> Bools:
         return masks.outside_voids(xy, centres, grid)
 
 
-def _occupied_blocks(row: np.ndarray, column: np.ndarray) -> list[tuple[int, int]]:
+def _occupied_blocks(row: Ints, column: Ints) -> list[tuple[int, int]]:
     """The first column and row of each block that holds one of these pixels or lies within the margin of one."""
     squares = pd.unique(row // MARGIN << 32 | column // MARGIN)
     corners = np.column_stack([squares & 0xFFFFFFFF, squares >> 32])

@@ -14,6 +14,7 @@ from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found, Prior, Window
+from boms._types import Bools, Column, Floats, Ints, Objects
 
 _NUCLEAR = {"1", "true", "yes", "nuclear", "nucleus", "nuclei"}
 _NOT_NUCLEAR = {"no", "cytoplasm", "cytoplasmic", "membrane", "extracellular"}
@@ -32,7 +33,7 @@ class ColumnIds:
     def columns(self) -> list[str]:
         return [name for name in (self.flag, self.id) if name is not None]
 
-    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
+    def __call__(self, frame: pd.DataFrame) -> Ints:
         values = np.ones(len(frame), np.int64)
         if self.id is not None:
             values *= _by_name(frame[self.id], lambda names: pd.util.hash_array(names).view(np.int64) | 1)
@@ -45,7 +46,7 @@ def _word(name: str) -> str:
     return name.strip().lower()
 
 
-def _by_name(column: pd.Series, convert: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _by_name(column: pd.Series, convert: Callable[[Objects], Column]) -> Ints:
     codes, distinct = encode_ids(column)
     names = np.array([as_text(value) for value in distinct], dtype=object)
     return np.r_[0, convert(names).astype(np.int64)][codes]
@@ -113,7 +114,7 @@ class ColumnWindow(Window):
         super().__init__(extent)
         self.flags = flags
 
-    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+    def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
         if ids is None:
             raise ValueError("A prior that is a points column needs the molecules' ids.")
         rows = np.flatnonzero(ids)
@@ -127,7 +128,7 @@ class ColumnWindow(Window):
         # The spread of n molecules round their own mean is too small by 1/n. A typical nucleus makes up for that.
         return Found(centres, covariances + np.array([1, 0, 1]) * radius**2 / 4 / sizes[:, None], codes)
 
-    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
         found = self._find(grid, xy, ids)
         # Numbered by position, so that a pixel with molecules of two nuclei goes the same way in any tile.
         rank = np.r_[0, np.argsort(np.lexsort(found.centres.T)) + 1].astype(np.int32)
@@ -135,5 +136,5 @@ class ColumnWindow(Window):
         np.maximum.at(mask, grid.pixel_of(xy), rank[found.of_molecule])
         return mask
 
-    def _sees(self, grid: Grid, xy: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def _sees(self, grid: Grid, xy: Floats, centres: Floats) -> Bools:
         return np.ones(len(xy), bool)

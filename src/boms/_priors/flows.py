@@ -12,6 +12,7 @@ from boms._method.nuclei import masks
 from boms._method.nuclei.flows import full_length, mask_from_flows, unit_vectors
 from boms._priors.base import Fitted, Found
 from boms._priors.raster import RasterPrior, RasterWindow
+from boms._types import Floats, Ints
 
 
 class FlowPrior(RasterPrior):
@@ -42,17 +43,17 @@ class FlowWindow(RasterWindow):
         super().__init__(extent, cutout)
         self.length = length
 
-    def objects(self, grid: Grid) -> np.ndarray:
+    def objects(self, grid: Grid) -> Ints:
         return mask_from_flows(self._vectors(grid, np.zeros((0, 2)), None))
 
-    def _vectors(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _vectors(self, grid: Grid, xy: Floats, ids: Ints | None) -> Floats:
         dy, dx = self.cutout.resample(grid)
         (a, b), (c, d) = (self.cutout.placement.matrix[:2, :2] / self.cutout.placement.pixel).tolist()
         whole_image = self.cutout.placement.matrix @ np.diag([*self.cutout.placement.shape[::-1], 1])
         on_image = nearest(np.ones((1, 1), np.uint8), whole_image, grid)
         return unit_vectors(a * dx + b * dy, c * dx + d * dy, self.length) * on_image[..., None]
 
-    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+    def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
         mask = self.objects(grid)
         _, centres, covariances = masks.mask_moments(mask, grid.start)
         centres = replace(grid, start=(0, 0)).to_frame(centres)

@@ -10,10 +10,11 @@ from boms._method.geometry.grid import RADIUS, Grid, lattice_for, values_at
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found
 from boms._priors.raster import RasterPrior, RasterWindow
+from boms._types import Floats, Ints, Numbers
 
 
 class LabelsPrior(RasterPrior):
-    def _contrast(self, pixels: np.ndarray) -> float:
+    def _contrast(self, pixels: Numbers) -> float:
         return float(np.mean(pixels > 0))
 
     def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
@@ -35,12 +36,12 @@ class LabelsWindow(RasterWindow):
         super().__init__(extent, cutout)
         self.binary = binary
 
-    def _objects(self, grid: Grid) -> tuple[np.ndarray, tuple[int, int]]:
+    def _objects(self, grid: Grid) -> tuple[Ints, tuple[int, int]]:
         (labels,), corner = self.cutout.read(grid.box)
         radius = None if self.binary else RADIUS * grid.pixel / self.cutout.placement.pixel
         return masks.separate_objects(labels, radius, corner), corner
 
-    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+    def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
         placement = self.cutout.placement
         mask, corner = self._objects(grid)
         _, centres, covariances = masks.mask_moments(mask, corner)
@@ -48,7 +49,7 @@ class LabelsWindow(RasterWindow):
         covariances = masks.transform_covariances(covariances, placement.matrix[:2, :2])
         return Found(placement.to_frame(centres + 0.5), covariances, values_at(mask, row, column))
 
-    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
         mask, (column, row) = self._objects(grid)
         matrix = self.cutout.placement.matrix @ np.array([[1, 0, column], [0, 1, row], [0, 0, 1]])
         return nearest(mask, matrix, grid)

@@ -10,6 +10,7 @@ from boms._elements.rasters.reading import Cutout, Raster
 from boms._method.geometry.boxes import Box, intersection
 from boms._method.geometry.grid import RADIUS, Grid
 from boms._priors.base import Fitted, Prior, Window
+from boms._types import Bools, Floats, Numbers
 
 _PATCH = 28  # side of a sample, in cell radii
 N_PATCHES = 16
@@ -32,7 +33,7 @@ class RasterPrior(Prior):
     def _centred_on_image(self, box: Box) -> bool:
         return bool(self.pixels.placement.holds(np.reshape(box, (2, 2)).mean(axis=0, keepdims=True))[0])
 
-    def _contrast(self, pixels: np.ndarray) -> float:
+    def _contrast(self, pixels: Numbers) -> float:
         return float(np.nan_to_num(pixels[::3, ::3], posinf=0, neginf=0).std(dtype=float))
 
     def _samples(self, boxes: Sequence[Box], cell_radius: float) -> list[tuple[Box, Cutout]]:
@@ -85,5 +86,5 @@ class RasterWindow(Window):
         super().__init__(extent)
         self.cutout = cutout
 
-    def _sees(self, grid: Grid, xy: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def _sees(self, grid: Grid, xy: Floats, centres: Floats) -> Bools:
         return self.cutout.placement.holds(xy) & super()._sees(grid, xy, centres)

@@ -13,10 +13,11 @@ from boms._method.geometry.grid import RADIUS, Grid, lattice_for
 from boms._method.geometry.polygons import apply_matrix, rasterize
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found, Prior, Window
+from boms._types import Floats, Ints, Objects
 
 
 class ShapesPrior(Prior):
-    def __init__(self, name: str, shapes: GeoDataFrame, matrix: np.ndarray, system: str) -> None:
+    def __init__(self, name: str, shapes: GeoDataFrame, matrix: Floats, system: str) -> None:
         self.name, self.matrix, self.coordinate_system = name, matrix, system
         geometries = shapes.geometry.to_numpy()
         circle = shapely.get_type_id(geometries) == shapely.GeometryType.POINT
@@ -50,11 +51,11 @@ class ShapesPrior(Prior):
 
 
 class ShapesWindow(Window):
-    def __init__(self, extent: Grid, geometries: np.ndarray, radii: np.ndarray, matrix: np.ndarray) -> None:
+    def __init__(self, extent: Grid, geometries: Objects, radii: Floats, matrix: Floats) -> None:
         super().__init__(extent)
         self.geometries, self.radii, self.matrix = geometries, radii, matrix
 
-    def _polygons(self) -> np.ndarray:
+    def _polygons(self) -> Objects:
         """Valid polygons in the points' frame. They are copies, as other tiles use the same shapes."""
         polygons = self.geometries.copy()
         circle = shapely.get_type_id(polygons) == shapely.GeometryType.POINT
@@ -64,10 +65,10 @@ class ShapesWindow(Window):
         polygons[broken] = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
         return polygons[shapely.area(polygons) > 0]
 
-    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+    def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
         polygons = self._polygons()
         return Found(*masks.polygon_moments(polygons), containing_shape(xy, polygons, np.zeros(len(polygons))))
 
-    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
         polygons = self._polygons()
         return rasterize(polygons, np.arange(len(polygons)) + 1, grid.box[:2], grid.pixel, grid.shape)

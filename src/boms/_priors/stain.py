@@ -12,6 +12,7 @@ from boms._method.nuclei.calibration import calibrate_stain
 from boms._method.nuclei.detection import Levels, detect_nuclei, ellipse_covariances
 from boms._priors.base import Fitted, Found
 from boms._priors.raster import N_PATCHES, RasterPrior, RasterWindow
+from boms._types import Floats, Ints
 
 _PATCH_PIXELS = 144  # the most of a stain's sample that one round of calibration looks at
 
@@ -20,7 +21,7 @@ class StainPrior(RasterPrior):
     def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
         samples = self._samples(boxes, cell_radius)
 
-        def patches_at(lattice: Grid) -> list[np.ndarray]:
+        def patches_at(lattice: Grid) -> list[Floats]:
             patches = []
             side = _PATCH_PIXELS * lattice.pixel * np.sqrt(N_PATCHES / max(len(samples), 1))
             for box, cutout in samples:
@@ -42,15 +43,15 @@ class StainWindow(RasterWindow):
         super().__init__(extent, cutout)
         self.levels = levels
 
-    def _ellipses(self, grid: Grid) -> np.ndarray:
+    def _ellipses(self, grid: Grid) -> Floats:
         stain, *membrane = self.cutout.resample(grid)
         ellipses = detect_nuclei(stain, self.levels, *membrane).ellipses
         return ellipses[self.cutout.placement.holds(grid.to_frame(ellipses[:, :2]))]
 
-    def _find(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> Found:
+    def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
         ellipses = self._ellipses(grid)
         codes = paint(ellipses, *grid.shape)[grid.pixel_of(xy)]
         return Found(grid.to_frame(ellipses[:, :2]), ellipse_covariances(ellipses) * grid.pixel**2, codes)
 
-    def _mask(self, grid: Grid, xy: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
         return paint(self._ellipses(grid), *grid.shape)

@@ -10,6 +10,7 @@ from spatialdata.models import Image2DModel, PointsModel, ShapesModel, TableMode
 from spatialdata.transformations import Affine
 
 from boms import _keys
+from boms._types import Floats, Ints, Objects
 from boms.datasets import _simulation as simulation
 
 __all__ = ["reference", "tissue"]
@@ -129,10 +130,10 @@ def reference(n_cells: int = 600, *, seed: int = 0) -> AnnData:
 def _molecule_table(
     rng: np.random.Generator,
     cells: simulation.Cells,
-    xy: np.ndarray,
-    owner: np.ndarray,
-    counts: np.ndarray,
-    genes: np.ndarray,
+    xy: Floats,
+    owner: Ints,
+    counts: Ints,
+    genes: Objects,
     background: float,
 ) -> pd.DataFrame:
     """The cells' molecules with background and control probes mixed in, in random order."""
@@ -154,7 +155,7 @@ def _molecule_table(
     return molecules.iloc[rng.permutation(len(molecules))].reset_index(drop=True)
 
 
-def _typed_table(counts: np.ndarray, genes: np.ndarray, kind: np.ndarray, names: np.ndarray) -> AnnData:
+def _typed_table(counts: Ints, genes: Objects, kind: Ints, names: Objects) -> AnnData:
     obs = pd.DataFrame({"cell_type": pd.Categorical.from_codes(kind, simulation.TYPES)}, index=names)
     return AnnData(sparse.csr_matrix(counts.astype(np.int32)), obs=obs, var=pd.DataFrame(index=genes))
 

@@ -7,6 +7,8 @@ import shapely
 from scipy import ndimage
 from scipy.spatial import cKDTree
 
+from boms._types import Bools, Floats, Ints, Numbers, Objects
+
 MARKERS = {
     "B cell": ("MS4A1", "CD79A", "CD19", "BANK1", "PAX5"),
     "Endothelial": ("PECAM1", "VWF", "CLDN5", "KDR", "CDH5"),
@@ -29,14 +31,14 @@ _CELLS_PER_PATCH = 35
 class Cells:
     """One row per cell. `frame` maps the unit disk to the cell's ellipse, before neighbours trim it to `outline`."""
 
-    centre: np.ndarray
-    frame: np.ndarray
-    kind: np.ndarray
-    outline: np.ndarray
-    extent: np.ndarray
+    centre: Floats
+    frame: Floats
+    kind: Ints
+    outline: Objects
+    extent: Floats
 
 
-def gene_profiles(n_genes: int) -> tuple[np.ndarray, np.ndarray]:
+def gene_profiles(n_genes: int) -> tuple[Objects, Floats]:
     """Gene names and their (genes, types) expression levels. A shorter list is the start of a longer one."""
     # The biology is fixed, so that any tissue and any reference describe the same cell types.
     draws = np.random.default_rng(1729).normal(size=(n_genes, len(TYPES) + 1))
@@ -49,7 +51,7 @@ def gene_profiles(n_genes: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(names, dtype=object), levels
 
 
-def draw_counts(rng: np.random.Generator, levels: np.ndarray, kind: np.ndarray, depth: np.ndarray) -> np.ndarray:
+def draw_counts(rng: np.random.Generator, levels: Floats, kind: Ints, depth: Ints) -> Ints:
     """Overdispersed (cells, genes) counts that sum to `depth` in each cell."""
     rates = levels.T[kind] * rng.gamma(4.0, size=(len(kind), len(levels)))
     return rng.multinomial(depth, rates / rates.sum(axis=1, keepdims=True))
@@ -81,7 +83,7 @@ def place_cells(rng: np.random.Generator, n_cells: int) -> Cells:
     return Cells(centre, frame, kind, ellipses, extent)
 
 
-def scatter_molecules(rng: np.random.Generator, cells: Cells, per_cell: float) -> tuple[np.ndarray, np.ndarray]:
+def scatter_molecules(rng: np.random.Generator, cells: Cells, per_cell: float) -> tuple[Floats, Ints]:
     """Positions inside the outlines, thinning towards the rim, and the ascending index of each one's cell."""
     area = shapely.area(cells.outline)
     expected = 1.06 * per_cell * area / area.mean() * rng.gamma(16, 1 / 16, len(area))  # some fall beyond the trim
@@ -93,9 +95,7 @@ def scatter_molecules(rng: np.random.Generator, cells: Cells, per_cell: float) -
     return xy[inside], owner[inside]
 
 
-def stain_nuclei(
-    rng: np.random.Generator, cells: Cells, visible: np.ndarray, origin: np.ndarray, pixel: float
-) -> np.ndarray:
+def stain_nuclei(rng: np.random.Generator, cells: Cells, visible: Bools, origin: Floats, pixel: float) -> Numbers:
     """A uint16 (rows, columns) picture of textured nuclei under uneven light, with blur and shot noise."""
     columns, rows = np.ceil((cells.extent - origin) / pixel).astype(int)
     signal = np.zeros((rows, columns), np.float32)
@@ -114,5 +114,5 @@ def stain_nuclei(
     return rng.normal(photons, 2 * np.sqrt(photons)).clip(0).astype(np.uint16)
 
 
-def _directions(angle: np.ndarray) -> np.ndarray:
+def _directions(angle: Floats) -> Floats:
     return np.stack([np.cos(angle), np.sin(angle)], axis=-1)

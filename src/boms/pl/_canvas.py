@@ -14,6 +14,7 @@ from scipy import ndimage
 from boms._elements.points.regions import longest_side
 from boms._method.geometry.boxes import Box
 from boms._method.scale.spacing import neighbourhood_radius
+from boms._types import Floats, Ints, Objects
 
 MOST_MARKERS = 60_000  # more are summed into pixels
 MOST_VECTORS = 5_000  # more are a bitmap also in PDF and SVG
@@ -47,14 +48,14 @@ def axes_for(box: Box, ax: Axes | None, ticks: bool = False) -> Axes:
     return ax
 
 
-def given_axes(ax: Any, n: int) -> np.ndarray:
+def given_axes(ax: Any, n: int) -> Objects:
     axes = np.ravel(np.asarray(ax, dtype=object))
     if len(axes) != n:
         raise ValueError(f"`ax` must hold {n} axes, one for each panel; got {len(axes)}.")
     return axes
 
 
-def panel_grid(box: Box, n: int, ncols: int, ax: Any = None, side: float = 4.5, heading: float = 0.3) -> np.ndarray:
+def panel_grid(box: Box, n: int, ncols: int, ax: Any = None, side: float = 4.5, heading: float = 0.3) -> Objects:
     """The `n` axes in `ax`, else those of a new figure, which zoom together. `heading` is a title's inches."""
     if ax is not None:
         return given_axes(ax, n)
@@ -94,13 +95,13 @@ def finish(ax: Axes, box: Box, *, title: str | None = None, scale_bar: bool = Tr
     return ax
 
 
-def dot_diameter(ax: Axes, xy: np.ndarray, fullness: float = 1.0) -> float:
+def dot_diameter(ax: Axes, xy: Floats, fullness: float = 1.0) -> float:
     """In points: dots that nearly touch where the tissue is of its usual density."""
     spacing = neighbourhood_radius(xy, 1) * points_per_unit(ax) if len(xy) else 1.0
     return fullness * min(1.9 * spacing, 5.0)
 
 
-def draw_dots(ax: Axes, xy: np.ndarray, colors: np.ndarray, diameter: float, zorder: float = 2) -> None:
+def draw_dots(ax: Axes, xy: Floats, colors: Ints, diameter: float, zorder: float = 2) -> None:
     """Molecules in their uint8 RGB `colors`; `diameter` is in points."""
     if len(xy) > MOST_MARKERS:
         ax.add_image(Speckle(ax, xy, colors, diameter, zorder))
@@ -112,7 +113,7 @@ def draw_dots(ax: Axes, xy: np.ndarray, colors: np.ndarray, diameter: float, zor
 class Speckle(AxesImage):
     """Very many dots, summed into pixels whenever they are drawn, so that zooming and a higher dpi show more."""
 
-    def __init__(self, ax: Axes, xy: np.ndarray, colors: np.ndarray, diameter: float, zorder: float) -> None:
+    def __init__(self, ax: Axes, xy: Floats, colors: Ints, diameter: float, zorder: float) -> None:
         super().__init__(ax, origin="lower", interpolation="nearest", zorder=zorder)
         self._xy, self._colors = xy, colors
         self._diameter = diameter / points_per_unit(ax)
@@ -134,8 +135,8 @@ class Speckle(AxesImage):
             self.set_data(self._pixels(*view))
         return super().make_image(renderer, magnification, unsampled)
 
-    def _pixels(self, x0: float, x1: float, y0: float, y1: float, columns: int, rows: int) -> np.ndarray:
-        sums: np.ndarray = np.zeros((4, rows * columns), np.float32)
+    def _pixels(self, x0: float, x1: float, y0: float, y1: float, columns: int, rows: int) -> Ints:
+        sums: Floats = np.zeros((4, rows * columns), np.float32)
         for start in range(0, len(self._xy), _BLOCK):
             x, y = self._xy[start : start + _BLOCK].T.astype(np.float64)
             x, y = (x - x0) * (columns / (x1 - x0)), (y - y0) * (rows / (y1 - y0))
@@ -150,7 +151,7 @@ class Speckle(AxesImage):
         return np.dstack([*(sums[:3] / np.maximum(sums[3], 1e-12)), 255 * cover]).round().astype(np.uint8)
 
 
-def draw_outlines(ax: Axes, polygons: np.ndarray, color: Any, width: float | None = None) -> None:
+def draw_outlines(ax: Axes, polygons: Objects, color: Any, width: float | None = None) -> None:
     """The rings of any polygons. Unless `width` is given, lines get thinner as cells get smaller."""
     if not len(polygons):
         return

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 
 from boms._elements.tables import FILTERED
 from boms._method.meanshift.expression import neighbourhood_components
+from boms._types import Bools, Column, Floats, Ints
 from boms.pl._canvas import plain
 
 GREY = np.array([190, 190, 190], np.uint8)
@@ -27,17 +28,19 @@ _N_CELL_COLORS = 1024
 class Coloring:
     """Colours, which molecules are mere backdrop, and what explains the colours."""
 
-    colors: np.ndarray
-    faint: np.ndarray | None = None
+    colors: Ints
+    faint: Bools | None = None
     title: str = ""
-    legend: dict[str, np.ndarray] = field(default_factory=dict)
+    legend: dict[str, Ints] = field(default_factory=dict)
     scale: ScalarMappable | None = None
 
     def explain(self, ax: Axes) -> None:
         if self.scale is not None:
             ax.figure.colorbar(self.scale, cax=ax.inset_axes((1.02, 0.25, 0.03, 0.5)), label=plain(self.title))
         elif 0 < len(self.legend) <= _LONGEST_LEGEND:
-            dots = [Line2D([], [], color=color / 255, marker="o", linestyle="") for color in self.legend.values()]
+            dots = [
+                Line2D([], [], color=tuple(color / 255), marker="o", linestyle="") for color in self.legend.values()
+            ]
             legend = ax.legend(
                 dots,
                 [" "] * len(dots),  # Matplotlib may drop labels that start with an underscore
@@ -52,11 +55,11 @@ class Coloring:
                 text.set_text(plain(name))
 
 
-def as_bytes(colors: Any) -> np.ndarray:
+def as_bytes(colors: Any) -> Ints:
     return (to_rgba_array(colors)[:, :3] * 255).round().astype(np.uint8)
 
 
-def contrast(components: np.ndarray) -> np.ndarray:
+def contrast(components: Floats) -> Ints:
     """Up to three components as colours: standardised, clipped to [-1, 1.5] and scaled."""
     colors = np.full((len(components), 3), 102, np.uint8)
     for channel, values in enumerate(components.T[:3]):
@@ -65,25 +68,25 @@ def contrast(components: np.ndarray) -> np.ndarray:
     return colors
 
 
-def by_expression(xy: np.ndarray, gene: np.ndarray, n_genes: int, n_neighbors: int) -> Coloring:
+def by_expression(xy: Floats, gene: Ints, n_genes: int, n_neighbors: int) -> Coloring:
     if len(xy) < 2:
         return Coloring(np.tile(GREY, (len(xy), 1)))
     return Coloring(contrast(neighbourhood_components(xy, gene, n_genes, min(n_neighbors, len(xy)), 3)))
 
 
-def distinct_colors(n: int) -> np.ndarray:
+def distinct_colors(n: int) -> Ints:
     """Steps of irrational size keep any few in a row far apart."""
     hue, saturation, value = (np.arange(n)[:, None] * (0.61803399, 0.41421356, 0.75487767) % 1).T
     return as_bytes(hsv_to_rgb(np.column_stack([hue, 0.5 + 0.45 * saturation, 0.95 - 0.4 * value])))
 
 
-def by_cell(codes: np.ndarray, ids: np.ndarray) -> Coloring:
+def by_cell(codes: Ints, ids: Column) -> Coloring:
     """A cell's colour depends on its id alone, and so is the same in every region."""
     choice = pd.util.hash_array(np.asarray(ids)) % _N_CELL_COLORS
     return Coloring(np.vstack([GREY, distinct_colors(_N_CELL_COLORS)[choice]]).take(codes, axis=0), codes == 0)
 
 
-def palette_for(names: Sequence[Any], given: Sequence[Any] | None = None) -> np.ndarray:
+def palette_for(names: Sequence[Any], given: Sequence[Any] | None = None) -> Ints:
     """A colour for each name: scanpy's stored ones if they fit. Grey is kept for what has no name."""
     if given is not None and len(given) == len(names):
         return as_bytes(list(given))

@@ -18,6 +18,7 @@ from boms._log import logger
 from boms._method.geometry.boxes import padded
 from boms._method.geometry.outlines import outlines
 from boms._method.scale.spacing import neighbourhood_radius
+from boms._types import Floats, Ints, Objects
 from boms.pl import _colors
 from boms.pl._canvas import dot_diameter, draw_dots, draw_outlines
 from boms.pl._colors import Coloring
@@ -133,7 +134,7 @@ def draw_cells(ax: Axes, scene: Scene, key: str, color: Any, width: float | None
         draw_outlines(ax, polygons, color, width)
 
 
-def cell_outlines(scene: Scene, key: str, most: float = np.inf) -> np.ndarray | None:
+def cell_outlines(scene: Scene, key: str, most: float = np.inf) -> Objects | None:
     """The polygons of the cells in view, or None if there are more than `most`. A bare column gets hulls."""
     sdata, run = scene.sdata, find_run(scene.sdata, key)
     if key in scene.cells:
@@ -153,7 +154,7 @@ def cell_outlines(scene: Scene, key: str, most: float = np.inf) -> np.ndarray | 
     return None if len(polygons) > most else polygons
 
 
-def hulls_of(xy: np.ndarray, labels: np.ndarray, threshold: float = _OUTLINE_THRESHOLD) -> np.ndarray:
+def hulls_of(xy: Floats, labels: Ints, threshold: float = _OUTLINE_THRESHOLD) -> Objects:
     """The paper's outlines for any labels, with the usual cell's radius as the bandwidth."""
     codes, ids = encode_ids(labels)
     if not len(ids):
@@ -162,7 +163,7 @@ def hulls_of(xy: np.ndarray, labels: np.ndarray, threshold: float = _OUTLINE_THR
     return outlines(xy, codes, radius, threshold)
 
 
-def _shapes_in_view(scene: Scene, shapes: Any) -> np.ndarray:
+def _shapes_in_view(scene: Scene, shapes: Any) -> Objects:
     matrix, geometries = scene.matrix_from(shapes), shapes.geometry.to_numpy()
     radii = np.nan_to_num(shapes["radius"].to_numpy(float)) if "radius" in shapes else np.zeros(len(shapes))
     view = shapely.transform(shapely.box(*scene.box), lambda xy: apply_matrix(np.linalg.inv(matrix), xy))

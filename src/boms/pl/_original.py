@@ -11,6 +11,7 @@ from boms._codes import encode_ids
 from boms._elements.points.regions import as_box, holds
 from boms._method.geometry.boxes import bounds_of, padded
 from boms._method.geometry.grid import Grid
+from boms._types import Floats, Ints, Numbers
 from boms.pl import _colors
 from boms.pl._canvas import axes_for, draw_dots, draw_outlines, new_figure, points_per_unit
 from boms.pl._layers import hulls_of
@@ -89,8 +90,8 @@ def plot_fish_with_labels(
     xy, col = np.column_stack([x, y]).astype(float), np.asarray(col)
     if col.ndim == 1:
         codes, ids = encode_ids(col)
-        codes = _without_small(codes, bg_size_thresh)
-        colors = np.where(codes[:, None] > 0, _colors.by_cell(codes, ids).colors, 0).astype(np.uint8)
+        large = _without_small(codes, bg_size_thresh)
+        colors: Ints = np.where(large[:, None] > 0, _colors.by_cell(large, ids).colors, 0).astype(np.uint8)
         filter_bg = filter_bg or bg_size_thresh is not None
     else:
         colors = _colors.as_bytes(col)
@@ -164,7 +165,7 @@ def plot_fish_data(
     hide_ticks: bool = False,
     width: float | None = None,
     fraction_fig: float | None = None,
-) -> tuple[Figure, np.ndarray]:
+) -> tuple[Figure, Floats]:
     """Draw molecules from arrays, coloured by the first three principal components of their neighbourhoods.
 
     Parameters
@@ -231,11 +232,11 @@ def _check_lengths(**arrays: Any) -> None:
         raise ValueError(f"The arrays must each have a row for every molecule, but their lengths are {lengths}.")
 
 
-def _without_small(codes: np.ndarray, least: int | None) -> np.ndarray:
+def _without_small(codes: Ints, least: int | None) -> Ints:
     return np.where(np.bincount(codes)[codes] < (least or 0), 0, codes)
 
 
-def _under(image: Any, box: tuple[float, ...], plane: int | None) -> tuple[np.ndarray, Grid]:
+def _under(image: Any, box: tuple[float, ...], plane: int | None) -> tuple[Numbers, Grid]:
     """The pixels in `box`, and where they lie."""
     image = np.asarray(image)
     image = image[plane] if image.ndim == 3 and plane is not None else image
@@ -244,7 +245,7 @@ def _under(image: Any, box: tuple[float, ...], plane: int | None) -> tuple[np.nd
     return pixels, Grid((0.0, 0.0), 1.0, (left, top), (len(pixels), pixels.shape[1]))
 
 
-def _components(counts: np.ndarray) -> np.ndarray:
+def _components(counts: Numbers) -> Floats:
     if counts.ndim != 2:
         raise ValueError(f"`counts` must have a row for each molecule, as `smooth_ge` gives; got {counts.shape}.")
     centred = counts - counts.mean(axis=0, dtype=np.float64).astype(np.float32)

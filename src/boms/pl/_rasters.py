@@ -17,6 +17,7 @@ from boms._log import logger
 from boms._method.geometry.boxes import Box, intersection
 from boms._method.geometry.grid import Grid
 from boms._priors.channels import channel_names, stain_channels, stain_images
+from boms._types import Floats, Numbers, Objects
 from boms.pl._scene import Scene
 
 _SIDE = 1600  # pixels along a picture
@@ -94,7 +95,7 @@ def draw_image(ax: Axes, raster: Raster, box: Box, pale: bool = False) -> None:
     ax.imshow(pixels, origin="lower", extent=(x0, x1, y0, y1), interpolation="bilinear", zorder=0)
 
 
-def label_outlines(labels: Any, matrix: np.ndarray, box: Box) -> np.ndarray:
+def label_outlines(labels: Any, matrix: Floats, box: Box) -> Objects:
     """The outlines of a labels element's objects in `box`."""
     if "z" in pyramid(labels)[0].dims:
         raise ValueError("Labels in 3-D cannot be outlined. Give them as 2-D labels or as a column of the points.")
@@ -108,7 +109,7 @@ def label_outlines(labels: Any, matrix: np.ndarray, box: Box) -> np.ndarray:
     return mask_outlines(mask, grid)
 
 
-def mask_outlines(mask: np.ndarray, grid: Grid) -> np.ndarray:
+def mask_outlines(mask: Numbers, grid: Grid) -> Objects:
     """A polygon for each contour of each positive value in a mask that lies on `grid`."""
     mask = np.maximum(mask, 0)
     mask = np.searchsorted(np.union1d(mask, [0]), mask)

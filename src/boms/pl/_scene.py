@@ -17,6 +17,7 @@ from boms._elements.runs.record import Run, runs
 from boms._elements.segmentations import find_run, label_column, molecule_labels, segmented_points
 from boms._elements.transforms import shared_system, to_system
 from boms._method.geometry.boxes import Box, padded
+from boms._types import Bools, Column, Floats, Ints, Objects
 
 _MARGIN = 0.15  # of a region's side, so that neighbourhoods and cells at its edge are whole
 
@@ -29,12 +30,12 @@ class Scene:
     points_keys: list[str]
     coordinate_system: str | None
     box: Box
-    xy: np.ndarray
-    gene: np.ndarray
-    genes: np.ndarray
+    xy: Floats
+    gene: Ints
+    genes: Objects
     columns: Mapping[str, pd.Series]
-    cells: Mapping[str, np.ndarray]  # per segmentation, each molecule's cell as a code, 0 for none
-    ids: Mapping[str, np.ndarray]  # per segmentation, code i stands for ids[i - 1]
+    cells: Mapping[str, Ints]  # per segmentation, each molecule's cell as a code, 0 for none
+    ids: Mapping[str, Column]  # per segmentation, code i stands for ids[i - 1]
 
     @classmethod
     def read(
@@ -85,7 +86,8 @@ class Scene:
             for key in keys
             if labelled or stored[key]
         }
-        cells, ids = ({key: pair[part] for key, pair in labels.items()} for part in (0, 1))
+        cells = {key: codes for key, (codes, _) in labels.items()}
+        ids = {key: names for key, (_, names) in labels.items()}
         rows = (molecules.xy, molecules.gene, molecules.genes, {name: molecules.columns[name] for name in columns})
         scene = cls(sdata, points_keys, coordinate_system, box or (0, 0, 1, 1), *rows, cells, ids)
         scene = scene.take(molecules.counted)
@@ -98,10 +100,10 @@ class Scene:
         return self.sdata.points[self.points_keys[0]]
 
     @cached_property
-    def visible(self) -> np.ndarray:
+    def visible(self) -> Bools:
         return holds(self.box, self.xy)
 
-    def take(self, wanted: np.ndarray) -> "Scene":
+    def take(self, wanted: Bools) -> "Scene":
         """The scene with only the `wanted` molecules."""
         if wanted.all():
             return self
@@ -130,7 +132,7 @@ class Scene:
             if len(present := names[np.unique(codes[codes >= 0])]) > 1:
                 raise ValueError(f"The molecules are of several samples: {list(present)}. Choose one with `sample`.")
 
-    def matrix_from(self, element: Any) -> np.ndarray:
+    def matrix_from(self, element: Any) -> Floats:
         """The 3 x 3 matrix from an element's own frame to the scene's."""
         system = shared_system([self.points, element], self.coordinate_system)
         return np.linalg.solve(to_system(self.points, system), to_system(element, system))

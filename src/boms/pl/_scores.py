@@ -9,6 +9,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from boms._types import Objects
 from boms.pl._canvas import MOST_VECTORS, given_axes, new_figure, plain
 from boms.pl._colors import by_values, palette_for
 
@@ -36,7 +37,7 @@ def require_result(result: Any, function: str, columns: Sequence[str] = (), attr
         raise ValueError(f"Expected the DataFrame that `boms.tl.{function}` returns, with all its columns and `attrs`.")
 
 
-def compare(scores: pd.DataFrame, *, ax: Sequence[Axes] | None = None) -> np.ndarray:
+def compare(scores: pd.DataFrame, *, ax: Sequence[Axes] | None = None) -> Objects:
     """Chart a comparison of segmentations, as in Fig. 4 of the paper.
 
     Parameters
@@ -166,7 +167,7 @@ def cells_per_type(counts: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 def joint_umap(
     joint: AnnData, color: str | Sequence[str] | None = None, *, ax: Sequence[Axes] | Axes | None = None
-) -> np.ndarray:
+) -> Objects:
     """Draw several segmentations' cells in one UMAP, as in Fig. 11D and E of the paper.
 
     Cells are drawn in a shuffled order, so that no method hides the others.

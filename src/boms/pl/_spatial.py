@@ -11,6 +11,7 @@ from spatialdata import SpatialData
 from boms._elements.runs.record import runs
 from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
+from boms._types import Objects
 from boms.pl._canvas import axes_for, finish, panel_grid
 from boms.pl._layers import Paint, draw_cells, draw_molecules
 from boms.pl._rasters import draw_image, find_image
@@ -172,7 +173,7 @@ def segmentations(
     feature_key: str | None = None,
     coordinate_system: str | None = None,
     ax: Sequence[Axes] | None = None,
-) -> np.ndarray:
+) -> Objects:
     """Draw several segmentations of the same tissue side by side, as :func:`cells` draws one.
 
     Parameters

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from spatialdata import SpatialData
 
 from boms._elements.points.regions import as_box, holds, typical_square
+from boms._types import Objects
 from boms.pl._canvas import axes_for, draw_outlines, finish, panel_grid, plain
 from boms.pl._layers import Paint, cell_outlines
 from boms.pl._rasters import find_image
@@ -34,7 +35,7 @@ def sweep(
     unit: str | None = None,
     scale_bar: bool = True,
     ax: Sequence[Axes] | None = None,
-) -> np.ndarray:
+) -> Objects:
     """Draw each setting of a sweep over the same molecules, with its scores.
 
     Parameters

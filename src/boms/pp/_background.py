@@ -17,6 +17,7 @@ from boms._elements.runs.ownership import independent_copy
 from boms._engine.parameters import estimate_bandwidth
 from boms._log import logger
 from boms._method.geometry.outlines import lies_densely
+from boms._types import Floats, Ints
 
 _OWN_COLUMN = "boms_foreground"
 _ESTIMATED_FROM = 300_000
@@ -121,7 +122,7 @@ def filter_background(
     return target if copy else None
 
 
-def _checked_bandwidth(given: float | None, xy: np.ndarray, gene: np.ndarray, sample: np.ndarray) -> float:
+def _checked_bandwidth(given: float | None, xy: Floats, gene: Ints, sample: Ints) -> float:
     """The given bandwidth or one from the cells' radius, which is measured on a part of the largest sample."""
     rows = sample == np.bincount(sample).argmax()
     if rows.sum() > _ESTIMATED_FROM:

@@ -22,6 +22,7 @@ from boms._log import logger
 from boms._optional import require
 from boms._priors.channels import stain_channels, stain_images
 from boms._priors.stain import StainPrior
+from boms._types import Floats
 
 _GUESSED_CELL_RADIUS = 30  # pixels; calibration then covers nuclei of 10 to 120 pixels across
 _CELL_TO_NUCLEUS = 1.5
@@ -161,7 +162,7 @@ def _nucleus_diameter(name: str, image: Any, channel: int) -> float:
     return 2 * radius
 
 
-def _brightness_range(pixels: da.Array) -> np.ndarray:
+def _brightness_range(pixels: da.Array) -> Floats:
     """The 1st and 99th percentile of each channel. Taken per tile, they would turn the noise on glass into cells."""
     step = max(1, round(math.sqrt(pixels[0].size / 4e6)))
     sample = pixels[:, ::step, ::step].compute().reshape(len(pixels), -1)

@@ -24,6 +24,7 @@ from boms._elements.segmentations import (
 )
 from boms._method.counts import count_matrix
 from boms._method.geometry.polygons import apply_matrix
+from boms._types import Column, Floats, Ints
 
 
 def aggregate(
@@ -102,7 +103,7 @@ def _check_name(sdata: SpatialData, name: str, overwrite: bool) -> None:
         raise ValueError(f"The table {name!r} exists. Choose another `key_added`, or pass overwrite=True.")
 
 
-def _count(molecules: Molecules, codes: np.ndarray, ids: np.ndarray) -> AnnData:
+def _count(molecules: Molecules, codes: Ints, ids: Column) -> AnnData:
     counts = count_matrix(codes * molecules.counted, molecules.gene, len(ids), len(molecules.genes))
     counts = counts[:, ~molecules.control]
     obs = pd.DataFrame(
@@ -117,7 +118,7 @@ def _count(molecules: Molecules, codes: np.ndarray, ids: np.ndarray) -> AnnData:
     return AnnData(counts, obs=obs, var=var, obsm={"spatial": centres(molecules.xy, codes, len(ids))})
 
 
-def _measure_shapes(table: AnnData, shapes: pd.DataFrame, to_points: np.ndarray) -> None:
+def _measure_shapes(table: AnnData, shapes: pd.DataFrame, to_points: Floats) -> None:
     shapes = shapes[~shapes.index.duplicated()]
     centroids = shapes.geometry.centroid
     table.obsm["spatial"] = apply_matrix(to_points, np.c_[shapely.get_x(centroids), shapely.get_y(centroids)])
@@ -125,7 +126,7 @@ def _measure_shapes(table: AnnData, shapes: pd.DataFrame, to_points: np.ndarray)
     table.obs["area"] = area * abs(np.linalg.det(to_points))
 
 
-def _outlines_of_run(sdata: SpatialData, column: str, ids: np.ndarray) -> str | None:
+def _outlines_of_run(sdata: SpatialData, column: str, ids: Column) -> str | None:
     """The shapes element that holds exactly these cells of a run, if one does."""
     run = find_run(sdata, column)
     names = [] if run is None else run.shapes

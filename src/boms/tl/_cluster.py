@@ -11,6 +11,7 @@ from spatialdata import SpatialData
 from boms._elements.tables import FILTERED, check_new_column, find_table, read_counts, spread_groups
 from boms._log import logger
 from boms._optional import require
+from boms._types import Bools, Floats
 from boms.tl import _recipe
 
 _PRESETS: dict[str | None, dict[str, Any]] = {
@@ -148,7 +149,7 @@ def _check_params(params: dict[str, Any]) -> None:
             raise ValueError(f"`{name}` must be a positive number, got {params[name]!r}.")
 
 
-def _annotate(table: AnnData, work: AnnData, kept: np.ndarray, left_out_pca: np.ndarray, key_added: str) -> None:
+def _annotate(table: AnnData, work: AnnData, kept: Bools, left_out_pca: Floats, key_added: str) -> None:
     """Carry the results for the `kept` cells over to the whole table."""
     table.obs[key_added] = spread_groups(work.obs[key_added].array, kept)
     table.var["highly_variable"] = work.var["highly_variable"].to_numpy()

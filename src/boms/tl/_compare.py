@@ -10,6 +10,7 @@ from boms._elements.points.molecules import Exclude, read_molecules
 from boms._elements.segmentations import label_column, molecule_labels, segmented_points
 from boms._log import logger
 from boms._method import agreement
+from boms._types import Ints
 
 _SMALLEST_MATCHED_CELL = 10
 
@@ -84,7 +85,7 @@ def compare(
     if not len(gene):
         raise ValueError("No molecule is left to compare. Check `min_qv` and `exclude`.")
 
-    def cells_of(key: str) -> np.ndarray:
+    def cells_of(key: str) -> Ints:
         codes, _ = molecule_labels(sdata, key, molecules, coordinate_system=coordinate_system, field_key=field_key)
         codes = codes[molecules.counted]
         if not codes.any():
@@ -105,7 +106,7 @@ def compare(
 
 
 def _scores(
-    key: str, cells: np.ndarray, reference: str, standard: np.ndarray, gene: np.ndarray, b1: int, b2: int
+    key: str, cells: Ints, reference: str, standard: Ints, gene: Ints, b1: int, b2: int
 ) -> tuple[dict[str, float], dict[str, list[float]]]:
     table = agreement.contingency(standard, cells)
     if not table[1:, 1:].nnz:

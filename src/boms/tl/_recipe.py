@@ -10,6 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from boms._optional import require
+from boms._types import Floats
 
 MIN_COUNTS = 5
 N_TOP_GENES = 2000
@@ -31,7 +32,7 @@ def check_whole(**arguments: tuple[int | None, int]) -> None:
             raise ValueError(f"`{name}` must be a whole number, {least} or more, got {value!r}.")
 
 
-def totals(counts: sparse.csr_matrix) -> np.ndarray:
+def totals(counts: sparse.csr_matrix) -> Floats:
     """The sum of each cell's counts."""
     return np.asarray(counts.sum(axis=1, dtype=float)).ravel()
 
@@ -68,7 +69,7 @@ def link_neighbors(work: AnnData, n_neighbors: int, random_state: int) -> None:
         )
 
 
-def project(values: sparse.csr_matrix, fitted: AnnData) -> np.ndarray:
+def project(values: sparse.csr_matrix, fitted: AnnData) -> Floats:
     """Log-normalised `values` on the principal components of `fitted`, about its mean."""
     components = fitted.varm["PCs"].astype(np.float32)
     return np.asarray(values @ components - np.asarray(fitted.X.mean(axis=0)) @ components, np.float32)

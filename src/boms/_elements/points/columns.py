@@ -20,6 +20,7 @@ from dask.optimization import cull
 from spatialdata import get_dask_backing_files
 
 from boms._elements import _upstream
+from boms._types import Column
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Partition:
     """One partition, with the same rows whichever columns are asked for. Pickles, and loads on any worker."""
 
     source: Any  # a one-partition Dask frame, or a (graph, key) pair
-    added: Mapping[str, np.ndarray] = field(default_factory=dict)
+    added: Mapping[str, Column] = field(default_factory=dict)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
@@ -94,7 +95,7 @@ def read_columns(points: dd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 def with_columns(
     points: dd.DataFrame,
-    columns: Mapping[str, np.ndarray],
+    columns: Mapping[str, Column],
     *,
     without: Sequence[str] = (),
     lengths: Sequence[int] | None = None,

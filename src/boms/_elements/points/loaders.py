@@ -14,6 +14,7 @@ from boms._elements.points.columns import Partition, partitions
 from boms._elements.points.molecules import Exclude, RowReader, as_float
 from boms._elements.transforms import into_first_frame
 from boms._engine.blocks import Rows
+from boms._types import Ints
 
 _XENIUM_COLUMNS = {"qv", "overlaps_nucleus"}
 
@@ -24,7 +25,7 @@ class NucleusIds(Protocol):
     @property
     def columns(self) -> list[str]: ...
 
-    def __call__(self, frame: pd.DataFrame) -> np.ndarray: ...
+    def __call__(self, frame: pd.DataFrame) -> Ints: ...
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from boms._elements.lookup import find_feature_key, find_points
 from boms._elements.points.columns import concatenate, read_columns
 from boms._elements.transforms import into_first_frame
 from boms._engine.blocks import Rows
+from boms._types import Bools, Floats, Ints, Objects
 from boms._vendors import is_control
 
 Exclude = str | Sequence[str] | None
@@ -26,7 +27,7 @@ class RowReader:
     min_qv: float | None
     exclude: tuple[str, ...]
     columns: tuple[str, ...]
-    matrix: np.ndarray | None
+    matrix: Floats | None
 
     @classmethod
     def of(
@@ -35,7 +36,7 @@ class RowReader:
         feature_key: str | None,
         min_qv: float | None,
         exclude: Exclude,
-        matrix: np.ndarray | None,
+        matrix: Floats | None,
     ) -> "RowReader":
         feature_key = find_feature_key(points, feature_key)
         excluded = excluded_names(exclude)
@@ -47,7 +48,7 @@ class RowReader:
         x, y = as_float(frame["x"]), as_float(frame["y"])
         gene, genes = encode(frame[self.feature_key])
         valid = (gene >= 0) & np.isfinite(x) & np.isfinite(y)
-        if "qv" in self.columns:
+        if self.min_qv is not None and "qv" in self.columns:
             valid &= ~(as_float(frame["qv"]) < self.min_qv)
         control = pd.Index(genes).isin(self.exclude)
         if "controls" in self.exclude:
@@ -60,7 +61,7 @@ class RowReader:
         return Rows(x, y, gene, genes, control, valid)
 
 
-def as_float(column: pd.Series) -> np.ndarray:
+def as_float(column: pd.Series) -> Floats:
     """Single precision stays, for memory; everything else becomes double, with NaN for null."""
     return column.to_numpy() if column.dtype == np.float32 else column.to_numpy(np.float64, na_value=np.nan)
 
@@ -81,11 +82,11 @@ def excluded_names(exclude: Exclude) -> tuple[str, ...]:
 class Molecules:
     """Every row of one or more points elements, in memory, in the first element's frame."""
 
-    xy: np.ndarray
-    gene: np.ndarray
-    genes: np.ndarray
-    control: np.ndarray  # per name in `genes`
-    counted: np.ndarray
+    xy: Floats
+    gene: Ints
+    genes: Objects
+    control: Bools  # per name in `genes`
+    counted: Bools
     columns: pd.DataFrame
     points_keys: list[str]
     lengths: list[int]  # rows of each element

@@ -18,6 +18,7 @@ from boms._elements.points.molecules import as_float
 from boms._elements.segmentations import apply_matrix
 from boms._elements.transforms import into_first_frame
 from boms._method.geometry.boxes import Box, bounds_of, padded
+from boms._types import Bools, Floats
 
 _SAMPLE = 100_000
 _BINS = 256
@@ -39,16 +40,16 @@ def longest_side(box: Box) -> float:
     return max(box[2] - box[0], box[3] - box[1])
 
 
-def holds(box: Box, xy: np.ndarray) -> np.ndarray:
+def holds(box: Box, xy: Floats) -> Bools:
     x, y = xy.T
     return (x >= box[0]) & (x <= box[2]) & (y >= box[1]) & (y <= box[3])
 
 
-def thinned(xy: np.ndarray) -> np.ndarray:
+def thinned(xy: Floats) -> Floats:
     return xy[:: len(xy) // _SAMPLE + 1]
 
 
-def tissue_box(xy: np.ndarray) -> Box:
+def tissue_box(xy: Floats) -> Box:
     """The molecules' bounds, without strays so far off that the tissue would shrink to a dot."""
     (x0, y0), (x1, y1) = np.quantile(thinned(xy), [0.001, 0.999], axis=0, method="nearest").tolist()
     box, reach = bounds_of(xy), padded((x0, y0, x1, y1), 2 * max(x1 - x0, y1 - y0))
@@ -57,7 +58,7 @@ def tissue_box(xy: np.ndarray) -> Box:
     return padded(box, 0.01 * longest_side(box) or 1.0)
 
 
-def square_around(xy: np.ndarray, centre: np.ndarray, n_molecules: float) -> Box:
+def square_around(xy: Floats, centre: Floats, n_molecules: float) -> Box:
     """The square that holds about `n_molecules`, moved as little as keeps it within the tissue's bounds."""
     low, high = np.reshape(tissue_box(xy), (2, 2))
     if n_molecules >= len(xy):
@@ -69,7 +70,7 @@ def square_around(xy: np.ndarray, centre: np.ndarray, n_molecules: float) -> Box
     return (*(centre - half).tolist(), *(centre + half).tolist())
 
 
-def typical_square(xy: np.ndarray, n_molecules: float) -> Box:
+def typical_square(xy: Floats, n_molecules: float) -> Box:
     """A square of about `n_molecules` on tissue, near its middle."""
     sample = thinned(xy)
     x0, y0, x1, y1 = tissue_box(sample)
@@ -114,7 +115,7 @@ def cropped(
     return crop
 
 
-def _rows_in(names: list[str], box: Box, matrix: np.ndarray | None, partition: Partition) -> pd.DataFrame:
+def _rows_in(names: list[str], box: Box, matrix: Floats | None, partition: Partition) -> pd.DataFrame:
     frame = partition.load(names)
     xy = np.column_stack([as_float(frame["x"]), as_float(frame["y"])])
     return frame[holds(box, xy if matrix is None else apply_matrix(matrix, xy))]

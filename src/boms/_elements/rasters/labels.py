@@ -16,6 +16,7 @@ from xarray import DataArray, Dataset, DataTree
 
 from boms._elements.rasters.reading import pyramid
 from boms._method.geometry.polygons import apply_matrix, rasterize_through
+from boms._types import Floats, Ints, Objects
 
 PIXELS_PER_BANDWIDTH = 10
 _CHUNK = 2048
@@ -28,7 +29,7 @@ _XY = ("x", "y")
 
 @dataclass(frozen=True)
 class PixelGrid:
-    to_pixels: np.ndarray  # from the points' frame
+    to_pixels: Floats  # from the points' frame
     shape: tuple[int, int]
     transformations: dict[str, Any]
 
@@ -38,7 +39,7 @@ class PixelGrid:
         return max(max(self.shape) / _LONGEST_SIDE, (self.shape[0] * self.shape[1] / most) ** 0.5)
 
 
-def own_grid(polygons: np.ndarray, bandwidth: float, transformations: dict[str, Any]) -> PixelGrid:
+def own_grid(polygons: Objects, bandwidth: float, transformations: dict[str, Any]) -> PixelGrid:
     """A grid round the cells, placed by the points' `transformations`."""
     low, high = shapely.total_bounds(polygons).reshape(2, 2)
     pixel = bandwidth / PIXELS_PER_BANDWIDTH
@@ -55,7 +56,7 @@ def own_grid(polygons: np.ndarray, bandwidth: float, transformations: dict[str, 
         pixel *= 2 if grid.oversize(len(polygons)) > 1 else 0.5
 
 
-def image_grid(polygons: np.ndarray, image: Any, to_pixels: np.ndarray) -> PixelGrid | None:
+def image_grid(polygons: Objects, image: Any, to_pixels: Floats) -> PixelGrid | None:
     """The image's grid, extended where cells lie beyond it. None if it misses the cells or is too coarse for them."""
     finest = pyramid(image)[0]
     size = np.array([finest.sizes["x"], finest.sizes["y"]])
@@ -77,7 +78,7 @@ def image_grid(polygons: np.ndarray, image: Any, to_pixels: np.ndarray) -> Pixel
     return grid if grid.oversize(len(polygons)) <= 1 else None
 
 
-def lazy_labels(polygons: np.ndarray, ids: np.ndarray, grid: PixelGrid) -> DataTree:
+def lazy_labels(polygons: Objects, ids: Ints, grid: PixelGrid) -> DataTree:
     """Each level is painted from the outlines, so a coarse one is quick to show."""
     bounds = shapely.bounds(polygons)
     corners = np.stack([apply_matrix(grid.to_pixels, bounds[:, pair]) for pair in ([0, 1], [0, 3], [2, 1], [2, 3])])
@@ -102,11 +103,11 @@ def lazy_labels(polygons: np.ndarray, ids: np.ndarray, grid: PixelGrid) -> DataT
 
 
 def _lazy_level(
-    polygons: np.ndarray,
-    ids: np.ndarray,
-    matrix: np.ndarray,
-    boxes: np.ndarray,
-    owned: np.ndarray | None,
+    polygons: Objects,
+    ids: Ints,
+    matrix: Floats,
+    boxes: Floats,
+    owned: Ints | None,
     shape: tuple[int, int],
 ) -> da.Array:
     if owned is not None:
@@ -126,9 +127,7 @@ def _lazy_level(
     return da.Array(tasks, name, chunks, meta=np.empty((0, 0), np.uint32))
 
 
-def _paint_chunk(
-    polygons: np.ndarray, ids: np.ndarray, matrix: np.ndarray, shape: tuple[int, int], owned: np.ndarray | None
-) -> np.ndarray:
+def _paint_chunk(polygons: Objects, ids: Ints, matrix: Floats, shape: tuple[int, int], owned: Ints | None) -> Ints:
     image = rasterize_through(polygons, ids, matrix, shape)
     if owned is not None:
         here = ((owned >= 0) & (owned < shape[::-1])).all(axis=1)
@@ -136,7 +135,7 @@ def _paint_chunk(
     return image
 
 
-def _distinct_pixels(centres: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def _distinct_pixels(centres: Floats, shape: tuple[int, int]) -> Ints:
     """A column and row for each cell alone, so that none vanishes from the raster: its centre's, or the next free."""
     rows, columns = shape
     pixels = np.clip(centres, 0, [columns - 1, rows - 1]).astype(np.int64)

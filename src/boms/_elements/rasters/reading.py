@@ -11,14 +11,16 @@ import dask.array as da
 import numpy as np
 import shapely
 from dask.optimization import cull
+from numpy.typing import NDArray
 from scipy import ndimage
 from xarray import DataArray, DataTree
 
 from boms._elements._upstream import held_value
 from boms._kernels.resample import averaged
 from boms._method.geometry.boxes import Box, bounds_of
-from boms._method.geometry.grid import Grid, is_inside, shrink
+from boms._method.geometry.grid import Grid, Pixel, is_inside, shrink
 from boms._method.geometry.polygons import apply_matrix
+from boms._types import Bools, Floats, Ints, Numbers
 
 # Up to this many pixels the finest level is cheap, and free of the rounding in the coarser ones.
 _SMALL_RASTER = 2**25
@@ -37,7 +39,7 @@ def pyramid(element: DataArray | DataTree) -> list[DataArray]:
 class Placement:
     """Where a rectangle of pixels lies. Pixel (r, c) covers [c, c + 1) x [r, r + 1) before `matrix`."""
 
-    matrix: np.ndarray
+    matrix: Floats
     shape: tuple[int, int]
 
     @property
@@ -45,20 +47,20 @@ class Placement:
         return float(np.sqrt(abs(np.linalg.det(self.matrix[:2, :2]))))
 
     @property
-    def corners(self) -> np.ndarray:
+    def corners(self) -> Floats:
         rows, columns = self.shape
         return apply_matrix(self.matrix, np.array([(0, 0), (columns, 0), (columns, rows), (0, rows)]))
 
     def overlaps(self, box: Box) -> bool:
         return bool(shapely.Polygon(self.corners).intersects(shapely.box(*box)))
 
-    def to_pixels(self, xy: np.ndarray) -> np.ndarray:
+    def to_pixels(self, xy: Floats) -> Floats:
         return apply_matrix(np.linalg.inv(self.matrix), xy)
 
-    def to_frame(self, positions: np.ndarray) -> np.ndarray:
+    def to_frame(self, positions: Floats) -> Floats:
         return apply_matrix(self.matrix, positions)
 
-    def holds(self, xy: np.ndarray) -> np.ndarray:
+    def holds(self, xy: Floats) -> Bools:
         column, row = self.to_pixels(xy).T
         return is_inside(self.shape, row, column)
 
@@ -86,7 +88,7 @@ class _Chunk:
     columns: range
     source: Any  # an array of just this share, or (graph, key, the share's index in the result)
 
-    def load(self, recent: dict) -> np.ndarray:
+    def load(self, recent: dict) -> Numbers:
         """`recent` keeps the last few whole chunks, as decoding one can take longer than using it."""
         if isinstance(self.source, np.ndarray):
             return self.source
@@ -108,7 +110,7 @@ class Cutout:
         chunks = [_Chunk(chunk.plane, chunk.rows, chunk.columns, chunk.load(recent).copy()) for chunk in self._chunks]
         return Cutout(self.placement, chunks, self._n_planes, self._dtype)
 
-    def read(self, box: Box, block: Sequence[int] = (1, 1)) -> tuple[np.ndarray, tuple[int, int]]:
+    def read(self, box: Box, block: Sequence[int] = (1, 1)) -> tuple[Numbers, tuple[int, int]]:
         """The (planes, rows, columns) pixels under `box`, and the column and row of the first."""
         rows, columns = self.placement.span(box, block)
         if self._chunks:
@@ -123,7 +125,7 @@ class Cutout:
                 pixels[chunk.plane, _within(down, rows), _within(across, columns)] = share
         return pixels, (columns.start, rows.start)
 
-    def resample(self, grid: Grid) -> np.ndarray:
+    def resample(self, grid: Grid) -> Floats:
         """Float32 (planes, rows, columns) on `grid`, averaged where it is coarser. The image's edge is continued."""
         down, across = block = self.placement.block_for(grid.pixel)
         pixels, (column, row) = self.read(grid.box, block)
@@ -136,7 +138,7 @@ class Cutout:
         return np.stack([averaged(np.ascontiguousarray(plane), matrix, *grid.shape, samples) for plane in pixels])
 
 
-def nearest(plane: np.ndarray, matrix: np.ndarray, grid: Grid) -> np.ndarray:
+def nearest(plane: NDArray[Pixel], matrix: Floats, grid: Grid) -> NDArray[Pixel]:
     """The value of a plane that `matrix` places, under each of the grid's pixel centres; zero outside it."""
     if not plane.size:
         return np.zeros(grid.shape, plane.dtype)
@@ -145,7 +147,7 @@ def nearest(plane: np.ndarray, matrix: np.ndarray, grid: Grid) -> np.ndarray:
     return ndimage.affine_transform(plane, to_plane[:, 1::-1], offset, grid.shape, order=0, mode="grid-constant")
 
 
-def _grid_to_plane(grid: Grid, matrix: np.ndarray) -> np.ndarray:
+def _grid_to_plane(grid: Grid, matrix: Floats) -> Floats:
     """The 2 x 3 matrix between the pixel centres of a grid and of the plane that `matrix` places."""
     inverse = np.linalg.inv(matrix)
     offset = apply_matrix(inverse, grid.to_frame(np.zeros((1, 2))))[0] - 0.5
@@ -163,7 +165,7 @@ def _within(part: range, whole: range) -> slice:
 class Level:
     """Some channels of one level of a pyramid. A z-stack is seen as its maximum projection."""
 
-    def __init__(self, level: DataArray, channels: Sequence[int], matrix: np.ndarray) -> None:
+    def __init__(self, level: DataArray, channels: Sequence[int], matrix: Floats) -> None:
         if "z" in level.dims:
             level = level.max("z")
         self._array = da.asarray(level.transpose(..., "y", "x").data)
@@ -176,7 +178,7 @@ class Level:
         return dict(self._array.__dask_graph__())
 
     @cached_property
-    def _edges(self) -> list[np.ndarray]:
+    def _edges(self) -> list[Ints]:
         return [np.cumsum((0, *sizes)) for sizes in self._array.chunks]
 
     def cut(self, box: Box, pixel: float) -> Cutout:
@@ -195,7 +197,7 @@ class Level:
         return Cutout(self.placement, chunks, len(self._channels), self._array.dtype)
 
 
-def _split(wanted: range, edges: np.ndarray) -> list[tuple[int, range, slice]]:
+def _split(wanted: range, edges: Ints) -> list[tuple[int, range, slice]]:
     """For each chunk that holds some of `wanted`: its number, that part, and where the part lies in the chunk."""
     if not wanted:
         return []
@@ -207,7 +209,7 @@ def _split(wanted: range, edges: np.ndarray) -> list[tuple[int, range, slice]]:
 class Raster:
     """An image or labels element in the frame of a points element."""
 
-    def __init__(self, element: DataArray | DataTree, channels: Sequence[int], matrix: np.ndarray) -> None:
+    def __init__(self, element: DataArray | DataTree, channels: Sequence[int], matrix: Floats) -> None:
         finest, *_ = levels = pyramid(element)
         self._levels = [
             Level(level, channels, matrix @ np.diag([*(finest.sizes[axis] / level.sizes[axis] for axis in "xy"), 1]))

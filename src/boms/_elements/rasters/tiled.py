@@ -6,6 +6,8 @@ import dask
 import dask.array as da
 import numpy as np
 
+from boms._types import Ints, Numbers
+
 Region = tuple[slice, slice]
 
 
@@ -16,7 +18,7 @@ class CompressedChunks:
         self._stored, self._dtype = stored, dtype
         self._rows: dict[int, list[da.Array]] = {}
 
-    def add(self, row: int, chunk: np.ndarray) -> None:
+    def add(self, row: int, chunk: Numbers) -> None:
         """Append a chunk to a row of chunks."""
         packed = zlib.compress(chunk.astype(self._stored).tobytes(), 1)
         lazy = dask.delayed(_unpack)(packed, self._stored, self._dtype, chunk.shape)
@@ -26,7 +28,7 @@ class CompressedChunks:
         return da.block(list(self._rows.values()))
 
 
-def _unpack(packed: bytes, stored: type, dtype: type, shape: tuple[int, ...]) -> np.ndarray:
+def _unpack(packed: bytes, stored: type, dtype: type, shape: tuple[int, ...]) -> Numbers:
     return np.frombuffer(zlib.decompress(packed), stored).astype(dtype).reshape(shape)
 
 
@@ -35,9 +37,9 @@ class Stitcher:
 
     def __init__(self) -> None:
         self.n_objects = 0
-        self._earlier: list[tuple[Region, np.ndarray]] = []
+        self._earlier: list[tuple[Region, Ints]] = []
 
-    def renumber(self, mask: np.ndarray, region: Region, core: Region) -> np.ndarray:
+    def renumber(self, mask: Ints, region: Region, core: Region) -> Ints:
         """The `core` of a tile's mask with ids that hold across tiles. Both regions are in the whole image."""
         self._earlier = [(other, done) for other, done in self._earlier if other[0].stop > region[0].start]
         ids = np.zeros(int(mask.max()) + 1, np.uint32)

@@ -1,5 +1,4 @@
-import numpy as np
-
 from boms._kernels.strips import Strips
+from boms._types import Floats, Ints
 
-def density(strips: Strips, label: np.ndarray, step: int = 1) -> np.ndarray: ...
+def density(strips: Strips, label: Ints, step: int = 1) -> Floats: ...

@@ -1,6 +1,5 @@
-import numpy as np
-
 from boms._kernels.strips import Strips
+from boms._types import Floats, Ints
 
 N_EXPRESSION_TYPES: int
 
@@ -8,12 +7,12 @@ class Scorer:
     def __init__(
         self,
         strips: Strips,
-        gene: np.ndarray,
-        members: np.ndarray,
-        starts: np.ndarray,
-        profiles: np.ndarray,
-        log_profiles: np.ndarray,
+        gene: Ints,
+        members: Ints,
+        starts: Ints,
+        profiles: Floats,
+        log_profiles: Floats,
         tuning: dict[str, float],
     ) -> None: ...
-    def joins(self, pairs: np.ndarray) -> np.ndarray: ...
-    def cuts(self) -> tuple[np.ndarray, np.ndarray]: ...
+    def joins(self, pairs: Ints) -> Floats: ...
+    def cuts(self) -> tuple[Floats, Ints]: ...

@@ -1,15 +1,14 @@
-import numpy as np
-
 from boms._kernels.strips import Strips
+from boms._types import Floats, Ints
 
 def merge(
-    strips: Strips, features: np.ndarray, mass: np.ndarray, radius: float, tolerance: float, merged_features: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+    strips: Strips, features: Floats, mass: Floats, radius: float, tolerance: float, merged_features: Floats
+) -> tuple[Floats, Floats, Ints]: ...
 def shift(
     strips: Strips,
-    features: np.ndarray,
-    length: np.ndarray,
-    mass: np.ndarray,
+    features: Floats,
+    length: Floats,
+    mass: Floats,
     range_bandwidth: float,
-    shifted_features: np.ndarray,
-) -> np.ndarray: ...
+    shifted_features: Floats,
+) -> Floats: ...

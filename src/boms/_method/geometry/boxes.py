@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from boms._types import Bools, Floats
+
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1
 
 
-def bounds_of(xy: np.ndarray) -> Box:
+def bounds_of(xy: Floats) -> Box:
     x, y = xy.T
     return float(x.min()), float(y.min()), float(x.max()), float(y.max())
 
@@ -24,12 +26,12 @@ def intersection(a: Box, b: Box) -> Box | None:
     return (x0, y0, x1, y1) if x0 <= x1 and y0 <= y1 else None
 
 
-def meet(boxes: np.ndarray, box: Box) -> np.ndarray:
+def meet(boxes: Floats, box: Box) -> Bools:
     """Which of (n, 4) `boxes` touch `box`."""
     return (boxes[:, :2] <= box[2:]).all(axis=1) & (boxes[:, 2:] >= box[:2]).all(axis=1)
 
 
-def within(x: np.ndarray, y: np.ndarray, box: Box) -> np.ndarray:
+def within(x: Floats, y: Floats, box: Box) -> Bools:
     """Which positions lie in the box, whose far edges belong to the next."""
     x0, y0, x1, y1 = np.array(box, np.float64)  # so that single-precision positions do not round the edges
     return (x >= x0) & (x < x1) & (y >= y0) & (y < y1)

@@ -3,11 +3,13 @@
 import numpy as np
 import shapely
 
+from boms._types import Floats, Ints, Objects
+
 _CANDIDATES_AT_ONCE = 1_000_000
 _STRIPS_PER_SHAPE = 4
 
 
-def containing_shape(xy: np.ndarray, geometries: np.ndarray, radius: np.ndarray) -> np.ndarray:
+def containing_shape(xy: Floats, geometries: Objects, radius: Floats) -> Ints:
     """For each position, 1 + the index of the shape it lies in or on, or 0. The nearest centre wins an overlap.
 
     A point geometry is a circle of its `radius`. Invalid polygons are repaired; empty or endless shapes hold nothing.
@@ -46,7 +48,7 @@ def containing_shape(xy: np.ndarray, geometries: np.ndarray, radius: np.ndarray)
     return found
 
 
-def _runs_within_bounds(xy: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _runs_within_bounds(xy: Floats, bounds: Floats) -> tuple[Ints, Ints, Ints, Ints]:
     """Sort positions by horizontal strip, then x; give each box's candidates as runs (owner, start, size) of them.
 
     Shapely's own tree would need a Python object per molecule.
@@ -54,7 +56,7 @@ def _runs_within_bounds(xy: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray,
     low, high = bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)
     step = np.maximum((bounds[:, 2:] - bounds[:, :2]).mean(axis=0) / (64, _STRIPS_PER_SHAPE), (high - low) / 2**30)
 
-    def bin_along(axis: int, values: np.ndarray) -> np.ndarray:
+    def bin_along(axis: int, values: Floats) -> Ints:
         return ((values.astype(float) - low[axis]) / step[axis]).astype(np.int64)
 
     x, y = xy.T
@@ -71,6 +73,6 @@ def _runs_within_bounds(xy: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray,
     return near[by_key], owner, starts, ends - starts
 
 
-def _ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _ranges(starts: Ints, sizes: Ints) -> Ints:
     """The ranges `start : start + size`, end to end."""
     return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boms._types import Floats
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -15,11 +17,11 @@ class Frame:
     lattice: float = 2.0**-30  # positions are multiples of this many units
 
     @classmethod
-    def around(cls, xy: np.ndarray, unit: float) -> "Frame":
+    def around(cls, xy: Floats, unit: float) -> "Frame":
         x, y = np.median(xy[:: len(xy) // 1000 + 1], axis=0)
         return cls((float(x), float(y), 0.0), unit)
 
-    def enter(self, x: np.ndarray, y: np.ndarray, z: np.ndarray | None = None) -> np.ndarray:
+    def enter(self, x: Floats, y: Floats, z: Floats | None = None) -> Floats:
         """Positions as a (3, n) array. The origin goes in double precision, so that far-off tissue keeps its detail."""
         position = np.zeros((3, len(x)), np.float32)
         for axis, (values, scale) in enumerate(((x, 1.0), (y, 1.0), (z, self.z_scale))):
@@ -29,7 +31,7 @@ class Frame:
                 np.multiply(np.rint(steps, out=steps), self.lattice, out=position[axis], casting="same_kind")
         return position
 
-    def leave(self, position: np.ndarray) -> np.ndarray:
+    def leave(self, position: Floats) -> Floats:
         """Positions as an (n, 2) or (n, 3) array in the molecules' coordinates."""
         axes = len(position)
         return position.T * (self.unit / np.array([1, 1, self.z_scale])[:axes]) + self.origin[:axes]

@@ -1,16 +1,21 @@
 """The square pixel grid on which priors are worked out, in the frame of the molecules."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boms._method.geometry.boxes import Box
+from boms._types import Bools, Floats, Ints, Numbers
 
 # A typical nucleus is this many working pixels in radius, whatever the units and the image's own grid.
 RADIUS = 6
 # Grids start at multiples of this many pixels, so that their coarser copies line up too.
 ALIGNMENT = 12
 _STEPS_PER_OCTAVE = 4
+
+Pixel = TypeVar("Pixel", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,11 @@ class Grid:
         (x0, y0), (x1, y1) = self.to_frame(np.array([(0, 0), self.shape[::-1]]) - 0.5).tolist()
         return x0, y0, x1, y1
 
-    def to_frame(self, positions: np.ndarray) -> np.ndarray:
+    def to_frame(self, positions: Numbers) -> Floats:
         """Positions given as (column, row), with whole numbers at pixel centres, as x and y."""
         return (positions + self.start + 0.5) * self.pixel + self.anchor
 
-    def pixel_of(self, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def pixel_of(self, xy: Floats) -> tuple[Ints, Ints]:
         """The row and column under each position; they may lie outside the rectangle."""
         column, row = (
             np.floor((xy[:, axis] - self.anchor[axis]) / self.pixel).astype(np.int64) - self.start[axis]
@@ -65,7 +70,7 @@ class Grid:
         )
         return row, column
 
-    def holds(self, xy: np.ndarray) -> np.ndarray:
+    def holds(self, xy: Floats) -> Bools:
         return is_inside(self.shape, *self.pixel_of(xy))
 
 
@@ -80,11 +85,11 @@ def lattice_for(tissue: Box, radius: float) -> Grid:
     return Grid((float(tissue[0]), float(tissue[1])), float(span * 2 ** (steps / _STEPS_PER_OCTAVE)))
 
 
-def is_inside(shape: tuple[int, ...], row: np.ndarray, column: np.ndarray) -> np.ndarray:
+def is_inside(shape: tuple[int, ...], row: Ints, column: Ints) -> Bools:
     return (row >= 0) & (row < shape[0]) & (column >= 0) & (column < shape[1])
 
 
-def values_at(image: np.ndarray, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+def values_at(image: NDArray[Pixel], row: Ints, column: Ints) -> NDArray[Pixel]:
     """The image's pixels, and zero outside it."""
     inside = is_inside(image.shape, row, column)
     values = np.zeros(len(row), image.dtype)
@@ -92,7 +97,7 @@ def values_at(image: np.ndarray, row: np.ndarray, column: np.ndarray) -> np.ndar
     return values
 
 
-def shrink(image: np.ndarray, down: int, across: int) -> np.ndarray:
+def shrink(image: Numbers, down: int, across: int) -> Floats:
     """Float32 means of blocks of pixels over the last two axes; incomplete blocks are left out."""
     rows, columns = image.shape[-2] // down, image.shape[-1] // across
     if down == across == 1:

@@ -6,11 +6,12 @@ import shapely
 from boms._kernels import vector
 from boms._kernels.strips import Strips
 from boms._method.geometry.frame import Frame
+from boms._types import Bools, Floats, Ints, Objects
 
 _LEAST_WIDTH = 0.05  # in bandwidths, for cells whose molecules lie on a point or a line
 
 
-def kernel_density(xy: np.ndarray, labels: np.ndarray, bandwidth: float) -> np.ndarray:
+def kernel_density(xy: Floats, labels: Ints, bandwidth: float) -> Floats:
     """Each molecule's density among those of its label (Eq. 8)."""
     density = np.empty(len(xy), np.float32)
     if len(xy):
@@ -19,14 +20,14 @@ def kernel_density(xy: np.ndarray, labels: np.ndarray, bandwidth: float) -> np.n
     return density
 
 
-def lies_densely(xy: np.ndarray, labels: np.ndarray, bandwidth: float, threshold: float) -> np.ndarray:
+def lies_densely(xy: Floats, labels: Ints, bandwidth: float, threshold: float) -> Bools:
     """Whether each molecule's density reaches its label's mean over `threshold` (Eq. 9)."""
     density = kernel_density(xy, labels, bandwidth)
     mean = np.bincount(labels, density) / np.maximum(np.bincount(labels), 1)
     return density >= (mean * (1 - 1e-6) / threshold)[labels]
 
 
-def outlines(xy: np.ndarray, labels: np.ndarray, bandwidth: float, threshold: float) -> np.ndarray:
+def outlines(xy: Floats, labels: Ints, bandwidth: float, threshold: float) -> Objects:
     """A valid polygon of positive area for each of the labels 1..n, which must all occur. `threshold` is at least 1."""
     rows = np.flatnonzero(labels)
     if not len(rows):

@@ -4,17 +4,16 @@ import numpy as np
 import shapely
 
 from boms._kernels.raster import paint
+from boms._types import Floats, Ints, Numbers, Objects
 
 
-def rasterize(
-    polygons: np.ndarray, ids: np.ndarray, origin: tuple[float, float], pixel: float, shape: tuple[int, int]
-) -> np.ndarray:
+def rasterize(polygons: Objects, ids: Ints, origin: tuple[float, float], pixel: float, shape: tuple[int, int]) -> Ints:
     """A label image on a square grid whose first pixel has its corner at `origin`."""
     matrix = np.array([[1, 0, -origin[0]], [0, 1, -origin[1]]]) / pixel
     return rasterize_through(polygons, ids, matrix, shape)
 
 
-def rasterize_through(polygons: np.ndarray, ids: np.ndarray, matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def rasterize_through(polygons: Objects, ids: Ints, matrix: Floats, shape: tuple[int, int]) -> Ints:
     """A label image of the polygons, which `matrix` takes to pixels. A contested pixel goes to the nearest centroid."""
     image = np.zeros(shape, np.uint32)
     if not len(polygons):
@@ -28,6 +27,6 @@ def rasterize_through(polygons: np.ndarray, ids: np.ndarray, matrix: np.ndarray,
     return np.r_[[0], ids].astype(np.uint32)[image]
 
 
-def apply_matrix(matrix: np.ndarray, xy: np.ndarray) -> np.ndarray:
+def apply_matrix(matrix: Floats, xy: Numbers) -> Floats:
     """An affine map of (n, 2) points. No matrix product: its rounding would depend on n, and so on the tiling."""
     return xy[:, :1] * matrix[:2, 0] + xy[:, 1:] * matrix[:2, 1] + matrix[:2, 2]

@@ -14,6 +14,7 @@ from boms._kernels import vector
 from boms._kernels.strips import Strips
 from boms._method.geometry.frame import Frame
 from boms._method.scale.spacing import neighbourhood_radius
+from boms._types import Floats, Ints
 
 N_COMPONENTS = 50
 SAMPLED_MOLECULES = 250_000  # in all sampled neighbourhoods together
@@ -27,7 +28,7 @@ _FEWEST_COMPONENTS = 30
 class Loadings:
     """What each gene adds to a reduced NGE vector, with the centring folded in. Spare columns are zero."""
 
-    table: np.ndarray
+    table: Floats
     n_components: int
 
 
@@ -37,7 +38,7 @@ def blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def pad_columns(table: np.ndarray, multiple: int) -> np.ndarray:
+def pad_columns(table: Floats, multiple: int) -> Floats:
     padded = np.zeros((len(table), -(-table.shape[1] // multiple) * multiple), np.float32)
     padded[:, : table.shape[1]] = table
     return padded
@@ -48,7 +49,7 @@ def suitable_neighbors(n_nearby: float, n_genes: int) -> int:
     return int(np.clip(5 * round(np.sqrt(max(n_nearby, 0) * np.clip(n_genes / 400, 1, 2.5))), 10, 300))
 
 
-def sample_neighbourhoods(strips: Strips, gene: np.ndarray, k: int, total: int = SAMPLED_MOLECULES) -> np.ndarray:
+def sample_neighbourhoods(strips: Strips, gene: Ints, k: int, total: int = SAMPLED_MOLECULES) -> Ints:
     """The genes of neighbourhoods, a row each in a shuffled order, and about `total` in all. `gene` is in strip order.
 
     Centres are drawn by a hash of their rough place, so that rounding the positions otherwise hardly changes the draw.
@@ -63,9 +64,7 @@ def sample_neighbourhoods(strips: Strips, gene: np.ndarray, k: int, total: int =
     return neighbourhoods[np.argsort(draw[rows][queries.order], kind="stable")]
 
 
-def fit_loadings(
-    neighbourhoods: np.ndarray, n_genes: int, n_components: int = N_COMPONENTS, kept: float = 1
-) -> Loadings:
+def fit_loadings(neighbourhoods: Ints, n_genes: int, n_components: int = N_COMPONENTS, kept: float = 1) -> Loadings:
     """PCA of sampled neighbourhoods. A panel no larger than `n_components` is only centred.
 
     The last components are left out, a few at a time, while the others hold the share `kept` of their variance.
@@ -73,7 +72,7 @@ def fit_loadings(
     n, k = neighbourhoods.shape
     mean = np.bincount(neighbourhoods.ravel(), minlength=n_genes) / n
     if n_genes <= n_components:
-        axes = np.eye(n_genes)
+        axes: Floats = np.eye(n_genes)
     else:
         with blas().limit(limits=1):
             axes, variances = _principal_axes(neighbourhoods, mean)
@@ -84,18 +83,18 @@ def fit_loadings(
     return Loadings(pad_columns(axes - mean @ axes / k, _WIDTH_MULTIPLE), axes.shape[1])
 
 
-def _principal_axes(neighbourhoods: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _principal_axes(neighbourhoods: Ints, mean: Floats) -> tuple[Floats, Floats]:
     """Subspace iteration from the commonest genes, whose cost hardly grows with the panel."""
     products, n_genes = vector.products, len(mean)
     width = min(2 * products.COLUMN_MULTIPLE, n_genes)
 
-    def covariance_times(basis: np.ndarray) -> np.ndarray:
+    def covariance_times(basis: Floats) -> Floats:
         scores = products.times(
             neighbourhoods, pad_columns(basis - mean @ basis / neighbourhoods.shape[1], products.COLUMN_MULTIPLE)
         )
         return products.transposed_times(neighbourhoods, scores, n_genes)[:, :width] / np.float64(len(neighbourhoods))
 
-    basis = np.zeros((n_genes, width))
+    basis: Floats = np.zeros((n_genes, width))
     basis[np.argsort(-mean, kind="stable")[:width], np.arange(width)] = 1
     for _ in range(_POWER_STEPS if width < n_genes else 0):
         basis = np.linalg.qr(covariance_times(basis))[0]
@@ -108,13 +107,13 @@ def _principal_axes(neighbourhoods: np.ndarray, mean: np.ndarray) -> tuple[np.nd
 class Particles:
     """Groups of molecules that move as one."""
 
-    position: np.ndarray  # (3, n)
-    features: np.ndarray  # (n, width)
-    mass: np.ndarray
-    parent: np.ndarray  # the particle that each molecule, or each particle of the step before, is in
+    position: Floats  # (3, n)
+    features: Floats  # (n, width)
+    mass: Floats
+    parent: Ints  # the particle that each molecule, or each particle of the step before, is in
 
 
-def reduced_expression(strips: Strips, gene: np.ndarray, k: int, loadings: Loadings, radius: float = 0) -> Particles:
+def reduced_expression(strips: Strips, gene: Ints, k: int, loadings: Loadings, radius: float = 0) -> Particles:
     """Reduced NGE vectors, shared by molecules within `radius` of each other. `gene` is in strip order."""
     groups, nothing = strips.copy(), np.empty((len(gene), 0), np.float32)
     mass, _, parent = vector.shift.merge(groups, nothing, np.ones(len(gene), np.float32), radius, 0, nothing)
@@ -122,9 +121,7 @@ def reduced_expression(strips: Strips, gene: np.ndarray, k: int, loadings: Loadi
     return Particles(np.ascontiguousarray(groups.position), features, mass, parent)
 
 
-def neighbourhood_components(
-    xy: np.ndarray, gene: np.ndarray, n_genes: int, n_neighbors: int, n_components: int
-) -> np.ndarray:
+def neighbourhood_components(xy: Floats, gene: Ints, n_genes: int, n_neighbors: int, n_components: int) -> Floats:
     """Reduced NGE vectors of molecules in any order, in one piece."""
     gene = gene.astype(np.int32)
     position = Frame.around(xy, neighbourhood_radius(xy, 20)).enter(*xy.T)

@@ -18,13 +18,14 @@ from boms._method.meanshift.expression import (
     sample_neighbourhoods,
 )
 from boms._method.nuclei.evidence import Flows
+from boms._types import Floats, Ints
 
 FIRST_STRIP_HEIGHT = 0.5
 TALLEST_STRIP = 2.0
 LINK_DISTANCE = 0.25
 FLOW_STEP = 0.1  # longer steps overshoot a nucleus
 
-Steer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Steer = Callable[[Floats, Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def molecules_within_bandwidth(strips: Strips) -> float:
 def follow_flows(flows: Flows, frame: Frame, alpha: float) -> Steer:
     """Where there is a flow, a step is `alpha` of mean shift's and the rest of the flow's."""
 
-    def steer(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def steer(before: Floats, after: Floats) -> Floats:
         column, row = np.floor((frame.leave(before[:2]) - flows.origin) / flows.pixel).astype(np.intp).T
         flow = np.stack([values_at(flows.vectors[..., axis], row, column) for axis in (0, 1)])
         guided = alpha * (after[:2] - before[:2]) + (1 - alpha) * FLOW_STEP * flow
@@ -96,7 +97,7 @@ def converge(states: Iterator[Particles]) -> Particles:
     return Particles(last.position, last.features.copy(), last.mass, owner)
 
 
-def link_modes(position: np.ndarray) -> np.ndarray:
+def link_modes(position: Floats) -> Ints:
     """Groups 1..n of modes, by single linkage."""
     strips = Strips(position, FIRST_STRIP_HEIGHT)
     group = np.empty(position.shape[1], np.int32)
@@ -105,21 +106,22 @@ def link_modes(position: np.ndarray) -> np.ndarray:
 
 
 def trajectories(
-    xy: np.ndarray,
-    gene: np.ndarray,
+    xy: Floats,
+    gene: Ints,
     n_genes: int,
     *,
     spatial_bandwidth: float,
     range_bandwidth: float,
     n_neighbors: int,
     n_iter: int,
-) -> np.ndarray:
+) -> Floats:
     """Where each molecule is before the first iteration and after each, as an (n_iter + 1, n, 2) array."""
     frame = Frame.around(xy, spatial_bandwidth)
     strips = Strips(frame.enter(*xy.T), FIRST_STRIP_HEIGHT, gene.astype(np.int32))
     gene = gene.astype(np.int32)[strips.order]
     loadings = fit_loadings(sample_neighbourhoods(strips, gene, n_neighbors), n_genes)
-    owner, path = np.argsort(strips.order), []
+    owner: Ints = np.argsort(strips.order)
+    path = []
     shortcuts = Shortcuts.suited_to(len(gene), 0, refined=False)
     for particles in steps(reduced_expression(strips, gene, n_neighbors, loadings), range_bandwidth, n_iter, shortcuts):
         owner = particles.parent[owner]

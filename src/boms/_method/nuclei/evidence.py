@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 
-import numpy as np
+from boms._types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Nuclei:
     """Nuclei in the frame of the molecules. Nucleus `i` has id `i + 1`."""
 
-    centres: np.ndarray  # (n, 2) float64, x and y
-    covariances: np.ndarray  # (n, 3) float64, xx, xy and yy over each nucleus's area
-    of_molecule: np.ndarray  # (molecules,) int32, 0 outside every nucleus
-    seen: np.ndarray  # (molecules,) bool, False where the prior has no data and could not show a nucleus
+    centres: Floats  # (n, 2) float64, x and y
+    covariances: Floats  # (n, 3) float64, xx, xy and yy over each nucleus's area
+    of_molecule: Ints  # (molecules,) int32, 0 outside every nucleus
+    seen: Bools  # (molecules,) bool, False where the prior has no data and could not show a nucleus
 
 
 @dataclass(frozen=True)
 class Flows:
     """Directions towards cell centres, on a square grid in the frame of the molecules."""
 
-    vectors: np.ndarray  # (rows, columns, 2) float32, x and y; of unit length, or zero where there is no flow
+    vectors: Floats  # (rows, columns, 2) float32, x and y; of unit length, or zero where there is no flow
     origin: tuple[float, float]  # x and y of the corner of pixel (0, 0)
     pixel: float

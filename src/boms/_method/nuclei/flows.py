@@ -8,6 +8,7 @@ from boms._kernels.paths import towards_centres
 from boms._method.geometry.grid import RADIUS
 from boms._method.nuclei.evidence import Flows
 from boms._method.nuclei.masks import mask_moments
+from boms._types import Floats, Ints
 
 _REACH = 1.25  # radii beyond a mask's edge; farther would swallow the cells that show no nucleus
 _WEAK = 0.2  # of full length; a network's flows are small but not zero in the background
@@ -16,7 +17,7 @@ _DOUBLINGS = 5  # 32 steps, which is eight radii
 _MIN_AREA = 0.1 * np.pi * RADIUS**2
 
 
-def full_length(flows: np.ndarray) -> float:
+def full_length(flows: Floats) -> float:
     """The length of a full flow in a (2, ...) array: 5 for Cellpose's network, 1 for unit vectors."""
     lengths = np.hypot(flows[0], flows[1])
     lengths = lengths[np.isfinite(lengths) & (lengths > 0)]
@@ -25,7 +26,7 @@ def full_length(flows: np.ndarray) -> float:
     return float(np.median(lengths[lengths >= np.quantile(lengths, 0.999) / 2]))
 
 
-def unit_vectors(x: np.ndarray, y: np.ndarray, length: float) -> np.ndarray:
+def unit_vectors(x: Floats, y: Floats, length: float) -> Floats:
     """Vectors of unit length, and zero where a flow is missing or much shorter than `length`."""
     lengths = np.hypot(x, y)
     strong = np.isfinite(lengths) & (lengths > _WEAK * length)
@@ -45,7 +46,7 @@ def flows_from_array(flows: ArrayLike) -> Flows:
     return Flows(unit_vectors(array[1], array[0], full_length(array)), (0.0, 0.0), 1.0)
 
 
-def flows_from_mask(mask: np.ndarray) -> np.ndarray:
+def flows_from_mask(mask: Ints) -> Floats:
     """Vectors towards the centres of a mask's objects, on a working grid. They also reach the cytoplasm round each."""
     present = np.unique(np.r_[0, mask[mask > 0]])
     if len(present) == 1:
@@ -66,7 +67,7 @@ def flows_from_mask(mask: np.ndarray) -> np.ndarray:
     return towards_centres(grown, np.column_stack([row[best], column[best]]).astype(np.intc))
 
 
-def mask_from_flows(vectors: np.ndarray) -> np.ndarray:
+def mask_from_flows(vectors: Floats) -> Ints:
     """A mask with objects 1..n, each the pixels of a working grid whose unit flows end in one place."""
     rows, columns = vectors.shape[:2]
     steps = np.rint(_STEP * vectors).astype(np.int32)

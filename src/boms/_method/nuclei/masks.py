@@ -7,17 +7,18 @@ from scipy.spatial import KDTree
 from skimage import measure, segmentation
 
 from boms._method.geometry.grid import RADIUS, Grid, values_at
+from boms._types import Bools, Floats, Ints, Numbers, Objects
 
 # No nucleus within this many radii of a spot: the prior is taken to be blank there.
 _VOID = 9
 _NEAR_NUCLEUS = 3
 
 
-def moments(xy: np.ndarray, codes: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def moments(xy: Numbers, codes: Ints, n: int) -> tuple[Ints, Floats, Floats]:
     """The size, centre and (xx, xy, yy) covariance of the positions with each code from 1 to `n`."""
     sizes = np.bincount(codes, minlength=n + 1)[1:]
 
-    def mean(values: np.ndarray) -> np.ndarray:
+    def mean(values: Numbers) -> Floats:
         return np.bincount(codes, values, n + 1)[1:] / sizes
 
     centres = np.column_stack([mean(xy[:, 0]), mean(xy[:, 1])])
@@ -25,7 +26,7 @@ def moments(xy: np.ndarray, codes: np.ndarray, n: int) -> tuple[np.ndarray, np.n
     return sizes, centres, np.column_stack([mean(dx * dx), mean(dx * dy), mean(dy * dy)])
 
 
-def mask_moments(mask: np.ndarray, offset: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def mask_moments(mask: Ints, offset: tuple[int, int] = (0, 0)) -> tuple[Ints, Floats, Floats]:
     """`moments` over the areas of a mask's objects 1..n, as (column, row) plus `offset`, pixel centres being whole."""
     row, column = np.nonzero(mask)
     positions = np.column_stack([column + offset[0], row + offset[1]])
@@ -33,7 +34,7 @@ def mask_moments(mask: np.ndarray, offset: tuple[int, int] = (0, 0)) -> tuple[np
     return sizes, centres, covariances + np.array([1, 0, 1]) / 12
 
 
-def polygon_moments(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def polygon_moments(polygons: Objects) -> tuple[Floats, Floats]:
     """The centres and (xx, xy, yy) covariances of valid polygons and multipolygons of positive area."""
     centres = shapely.get_coordinates(shapely.centroid(polygons))
     parts, of_part = shapely.get_parts(shapely.orient_polygons(polygons), return_index=True)
@@ -48,7 +49,7 @@ def polygon_moments(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centres, sums / (12 * shapely.area(polygons)[:, None])
 
 
-def transform_covariances(covariances: np.ndarray, linear: np.ndarray) -> np.ndarray:
+def transform_covariances(covariances: Floats, linear: Floats) -> Floats:
     (a, b), (c, d) = linear
     xx, xy, yy = covariances.T
     return np.column_stack(
@@ -60,13 +61,13 @@ def transform_covariances(covariances: np.ndarray, linear: np.ndarray) -> np.nda
     )
 
 
-def typical_radius(areas: np.ndarray) -> float:
+def typical_radius(areas: Numbers) -> float:
     """The median radius, weighted by radius so that neither many specks nor a few merged nuclei decide it."""
     radii = np.sqrt(areas / np.pi)
     return float(np.quantile(radii, 0.5, weights=radii, method="inverted_cdf"))
 
 
-def split_distant(xy: np.ndarray, ids: np.ndarray, gap: float) -> np.ndarray:
+def split_distant(xy: Floats, ids: Numbers, gap: float) -> Ints:
     """Codes 1..n that part equal ids where they lie apart: never within `gap`, always beyond three times that."""
     if not len(xy):
         return np.zeros(0, np.int32)
@@ -81,7 +82,7 @@ def split_distant(xy: np.ndarray, ids: np.ndarray, gap: float) -> np.ndarray:
     return codes
 
 
-def separate_objects(labels: np.ndarray, radius: float | None = None, offset: tuple[int, int] = (0, 0)) -> np.ndarray:
+def separate_objects(labels: Numbers, radius: float | None = None, offset: tuple[int, int] = (0, 0)) -> Ints:
     """A mask with objects 1..n, one per connected patch of one positive value.
 
     Given the objects' `radius` in pixels, patches of one value that lie close together stay one object.
@@ -99,7 +100,7 @@ def separate_objects(labels: np.ndarray, radius: float | None = None, offset: tu
     return np.r_[np.int32(0), split_distant(mask_moments(mask, offset)[1], values, 2 * radius)][mask]
 
 
-def clump_radius(xy: np.ndarray, guess: float) -> float:
+def clump_radius(xy: Floats, guess: float) -> float:
     """The radius of the discs in which positions lie, from how fast the density round each falls off."""
     edges = guess * np.geomspace(1 / 8, 12, 41)
     probes = xy[np.lexsort(xy.T)[:: len(xy) // 3000 + 1]]
@@ -110,7 +111,7 @@ def clump_radius(xy: np.ndarray, guess: float) -> float:
     return float(edges[peak + fallen[0]] / 1.1) if len(fallen) else guess
 
 
-def clumps(xy: np.ndarray, grid: Grid) -> np.ndarray:
+def clumps(xy: Floats, grid: Grid) -> Ints:
     """Codes 1..n that group positions on a working grid by the peak of their density."""
     row, column = grid.pixel_of(xy)
     counts = np.bincount(row * grid.shape[1] + column, minlength=np.prod(grid.shape)).reshape(grid.shape)
@@ -119,7 +120,7 @@ def clumps(xy: np.ndarray, grid: Grid) -> np.ndarray:
     return np.unique(basins[row, column], return_inverse=True)[1].astype(np.int32) + 1
 
 
-def outside_voids(xy: np.ndarray, centres: np.ndarray, grid: Grid) -> np.ndarray:
+def outside_voids(xy: Floats, centres: Floats, grid: Grid) -> Bools:
     """Which positions lie in no wide disc that is free of nuclei, as a blank part of an image is."""
     (column, row), (rows, columns) = (
         np.divide(grid.start, RADIUS).astype(int),

@@ -3,10 +3,12 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from boms._types import Floats
+
 _SAMPLE = 3000
 
 
-def neighbourhood_radius(xy: np.ndarray, n_molecules: float) -> float:
+def neighbourhood_radius(xy: Floats, n_molecules: float) -> float:
     """Rough radius of a disc that holds `n_molecules` round a typical molecule, measured on a sample of the rows."""
     step = len(xy) // _SAMPLE + 1
     sample = np.unique(xy[::step, 0] + 1j * xy[::step, 1].astype(np.float64))

@@ -3,13 +3,15 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from boms._types import Floats, Numbers
+
 _FEWEST_PLANES = 20
 _MOLECULES, _PAIRS = 100_000, 600_000
 _INNER, _OUTER = 1.6, 2.6  # pairs in the ring between these distances are the baseline for closer ones
 _THICK = 2.1  # depth between unrelated molecules over that within a cell, from which tissue counts as thick
 
 
-def cell_height(xy: np.ndarray, z: np.ndarray) -> float | None:
+def cell_height(xy: Floats, z: Floats) -> float | None:
     """The median offset in `z` within a cell; None for a section one cell thick. `xy` is in about half cell radii.
 
     Close pairs in excess of those further out are pairs within a cell.
@@ -36,7 +38,7 @@ def cell_height(xy: np.ndarray, z: np.ndarray) -> float | None:
     return height if distinct and _half_way(edges, np.cumsum(ring)) > _THICK * height else None
 
 
-def _half_way(edges: np.ndarray, cumulative: np.ndarray) -> float:
+def _half_way(edges: Floats, cumulative: Numbers) -> float:
     """Where a cumulative count first reaches half of its peak."""
     rising = np.maximum.accumulate(np.r_[0, cumulative])
     return float(np.interp(rising[-1] / 2, rising, edges))
