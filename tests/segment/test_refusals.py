@@ -36,6 +36,8 @@ BAD = {
     "n_jobs": [0],
     "points_key": ["absent", [], ["transcripts"] * 2],
     "feature_key": ["absent"],
+    "count_key": ["absent", 3],
+    "microns_per_unit": [0, np.nan, "1", True],
     "mask_key": ["absent", "x"],
     "sample_key": ["absent"],
     "prior": ["absent"],

@@ -1,6 +1,7 @@
 """Any segmentation, whatever form it is stored in, as one cell per molecule."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import dask
 import dask.array as da
@@ -38,6 +39,18 @@ def segmented_points(sdata: SpatialData, keys: Sequence[str], points_key: str | 
     if points_key is None and isinstance(sdata, SpatialData):
         points_key = next((run.points for key in keys if (run := find_run(sdata, key))), None)
     return find_points(sdata, points_key)
+
+
+def params_of(sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str]) -> dict[str, Any]:
+    """The parameters of the first run among `keys`, else of the first on these points; empty if there is none."""
+    named = (find_run(sdata, key) for key in keys)
+    return next((run.params for run in (*named, *runs(sdata)) if run and points_keys[0] in run.points), {})
+
+
+def count_key_for(sdata: SpatialData, keys: Sequence[str], count_key: str | None) -> str | None:
+    """With "auto", rows count as they did in the first run among `keys`."""
+    run = next(filter(None, (find_run(sdata, key) for key in keys)), None)
+    return run.params.get("count_key", "auto") if run and count_key == "auto" else count_key
 
 
 def label_column(sdata: SpatialData, key: str, points_keys: Sequence[str]) -> str | None:
@@ -104,12 +117,14 @@ def points_to_element(sdata: SpatialData, key: str, molecules: Molecules, coordi
     return np.linalg.solve(to_system(element, system), to_system(points, system))
 
 
-def centres(xy: Floats, codes: Ints, n_cells: int) -> Floats:
+def centres(xy: Floats, codes: Ints, n_cells: int, count: Ints | None = None) -> Floats:
     """The (n_cells, 2) mean position of each cell's molecules; NaN for a cell that has none with a position."""
     codes = np.where(np.isfinite(xy).all(axis=1), codes, 0)
-    sums = np.column_stack([np.bincount(codes, axis, n_cells + 1)[1:] for axis in xy.T])
+    sums = np.column_stack(
+        [np.bincount(codes, axis if count is None else axis * count, n_cells + 1)[1:] for axis in xy.T]
+    )
     with np.errstate(invalid="ignore"):
-        return sums / np.bincount(codes, minlength=n_cells + 1)[1:, None]
+        return sums / np.bincount(codes, count, n_cells + 1)[1:, None]
 
 
 def _column(sdata: SpatialData, name: str, molecules: Molecules) -> pd.Series:

@@ -25,6 +25,7 @@ class Rows:
     sample: Ints | None = None  # codes into `samples`
     samples: Sequence[str] = ("",)
     nucleus: Ints | None = None  # ids from a prior column
+    count: Ints | None = None  # the molecules that each row stands for; one by default
 
 
 RowLoader = Callable[[], Rows]
@@ -40,6 +41,7 @@ class Cloud:
     row: Ints
     z: Floats | None = None
     nucleus: Ints | None = None
+    count: Ints | None = None  # while it is set, an entry is a row that stands for this many molecules
 
     def __len__(self) -> int:
         return len(self.x)
@@ -59,6 +61,12 @@ class Cloud:
                 return self
             rows = np.flatnonzero(rows)
         return replace(self, **{name: values.take(rows) for name, values in vars(self).items() if values is not None})
+
+    def one_per_molecule(self) -> "Cloud":
+        """With each entry as often as it counts. The copies lie next to each other, and keep their `row`."""
+        return (
+            self if self.count is None else replace(self, count=None).take(np.repeat(np.arange(len(self)), self.count))
+        )
 
     def with_depth(self) -> "Cloud":
         """Without the molecules that lack a z, if there is one. In 2-D they count like any other."""
@@ -80,6 +88,7 @@ class Summary:
     """What the client learns of a block."""
 
     n_rows: int
+    n_valid_rows: int
     genes: pd.DataFrame  # by name: control, count, and leftmost (the least x)
     boxes: dict[str, Box]  # by sample
 
@@ -95,11 +104,12 @@ class Block:
 def load_block(loader: RowLoader) -> Block:
     rows = loader()
     gene: Ints = rows.gene.astype(np.int16 if len(rows.genes) < 2**15 else np.int32)
-    cloud = Cloud(rows.x, rows.y, gene, np.arange(len(gene), dtype=np.uint32), rows.z, rows.nucleus).take(rows.valid)
+    cloud = Cloud(rows.x, rows.y, gene, np.arange(len(gene), dtype=np.uint32), rows.z, rows.nucleus, rows.count)
+    cloud = cloud.take(rows.valid)
     leftmost = np.full(len(rows.genes), np.inf, cloud.x.dtype)
     codes = cloud.gene.astype(np.intp)
     np.minimum.at(leftmost, codes, cloud.x)
-    counts = np.bincount(codes, minlength=len(rows.genes))
+    counts = np.bincount(codes, cloud.count, len(rows.genes)).astype(np.int64)
     genes = pd.DataFrame({"control": rows.control, "count": counts, "leftmost": leftmost}, pd.Index(rows.genes, object))
 
     clouds = {rows.samples[0]: cloud} if rows.sample is None else {}
@@ -107,7 +117,7 @@ def load_block(loader: RowLoader) -> Block:
         groups = pd.Series(cloud.row).groupby(rows.sample[rows.valid]).indices
         clouds = {rows.samples[code]: cloud.take(members) for code, members in groups.items()}
     clouds = {sample: cloud for sample, cloud in clouds.items() if len(cloud)}
-    return Block(clouds, Summary(len(gene), genes, {sample: cloud.box for sample, cloud in clouds.items()}))
+    return Block(clouds, Summary(len(gene), len(codes), genes, {sample: cloud.box for sample, cloud in clouds.items()}))
 
 
 def summary_of(block: Block) -> Summary:
@@ -116,13 +126,13 @@ def summary_of(block: Block) -> Summary:
 
 @dataclass(frozen=True)
 class Renumbering:
-    """Takes a block's gene codes and row numbers to the whole input's."""
+    """Takes a block's gene codes and row numbers to the whole input's, and its rows to molecules."""
 
     codes: Ints
     first_row: np.uint32 | np.uint64  # wide enough for all rows
 
     def __call__(self, cloud: Cloud) -> Cloud:
-        return replace(cloud, gene=self.codes.take(cloud.gene), row=cloud.row + self.first_row)
+        return replace(cloud, gene=self.codes.take(cloud.gene), row=cloud.row + self.first_row).one_per_molecule()
 
 
 @dataclass(frozen=True)
@@ -137,6 +147,7 @@ class Census:
     columns: Ints  # place in `panel` of each gene code
     n_molecules: int
     n_controls: int
+    n_invalid_rows: int
     lengths: list[int]
     renumberings: list[Renumbering]
     boxes: list[dict[str, Box]]
@@ -177,4 +188,6 @@ class Census:
             for summary, first in zip(summaries, np.cumsum([0, *lengths[:-1]]), strict=True)
         ]
         boxes = [summary.boxes for summary in summaries]
-        return cls(panel, columns, int(count[~control].sum()), int(count[control].sum()), lengths, renumberings, boxes)
+        n_molecules, n_controls = int(count[~control].sum()), int(count[control].sum())
+        n_invalid_rows = sum(summary.n_rows - summary.n_valid_rows for summary in summaries)
+        return cls(panel, columns, n_molecules, n_controls, n_invalid_rows, lengths, renumberings, boxes)

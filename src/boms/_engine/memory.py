@@ -33,8 +33,8 @@ def return_freed_memory() -> None:
         library.malloc_trim(0)
 
 
-def check_molecules_fit(n_rows: int, available: int, executor: Executor) -> None:
-    needed = n_rows * (_PER_MOLECULE_ON_CLIENT if executor.on_cluster else _PER_MOLECULE)
+def check_molecules_fit(n_rows: int, available: int, on_cluster: bool) -> None:
+    needed = n_rows * (_PER_MOLECULE_ON_CLIENT if on_cluster else _PER_MOLECULE)
     if needed > available:
         raise MemoryError(
             f"About {n_rows:,} molecules need {needed / 1e9:.1f} GB here, but {available / 1e9:.1f} GB is free. "

@@ -46,6 +46,7 @@ class Options:
     outline_threshold: float | None = None
     tile_size: float | None = None
     n_jobs: int | None = None
+    microns_per_unit: float | None = None  # None where the units are unknown
     prior_is_named: bool = False
     verbose: bool = True
 
@@ -64,6 +65,7 @@ class Options:
             z_scale=(self.z_scale, z_scale.or_none),
             outline_threshold=(self.outline_threshold, number(1).or_none),
             tile_size=(self.tile_size, POSITIVE.or_none),
+            microns_per_unit=(self.microns_per_unit, POSITIVE.or_none),
             n_jobs=(self.n_jobs, n_jobs.or_none),
         )
 

@@ -86,17 +86,20 @@ def _load(executor: Executor, loaders: Sequence[RowLoader]) -> tuple[list[Handle
         blocks.update(zip(batch, loaded, strict=True))
         summaries.update(zip(batch, summarised, strict=True))
         lengths = [summary.n_rows for summary in summaries.values()]
-        memory.check_molecules_fit(sum(lengths) + min(lengths) * (n - len(lengths)), available, executor)
-    return [blocks[i] for i in range(n)], Census.of([summaries[i] for i in range(n)])
+        memory.check_molecules_fit(sum(lengths) + min(lengths) * (n - len(lengths)), available, executor.on_cluster)
+    census = Census.of([summaries[i] for i in range(n)])
+    memory.check_molecules_fit(
+        census.n_molecules + census.n_controls, available, executor.on_cluster
+    )  # a row may be many
+    return [blocks[i] for i in range(n)], census
 
 
 def _check_census(census: Census, options: Options) -> None:
-    n_invalid = census.n_rows - census.n_molecules - census.n_controls
     reasons = {
-        "have no gene or position, are below `min_qv` or are masked, and stay unassigned": n_invalid,
-        "are control probes or excluded": census.n_controls,
+        "rows have no gene, position or count, are below `min_qv` or masked, and stay unassigned": census.n_invalid_rows,
+        "molecules are control probes or excluded": census.n_controls,
     }
-    left_out = "; ".join(f"{n:,} rows {reason}" for reason, n in reasons.items() if n)
+    left_out = "; ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
     if not census.n_rows:
         raise ValueError("There are no molecules to segment: the input has no rows.")
     if not census.n_molecules:
@@ -106,7 +109,7 @@ def _check_census(census: Census, options: Options) -> None:
             f"There are only {census.n_molecules} molecules, fewer than the {least} of one neighbourhood. "
             "Use a larger region, or set a smaller `n_neighbors`."
         )
-    if options.verbose and census.n_molecules < census.n_rows:
+    if options.verbose and left_out:
         logger.info("%s", left_out)
 
 

@@ -5,7 +5,7 @@ molecule, the earlier has it. Only then are cells counted and outlined, so every
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +20,7 @@ from boms._method.geometry.frame import Frame
 from boms._method.geometry.outlines import outlines
 from boms._method.meanshift.modes import TALLEST_STRIP
 from boms._method.model import Model
-from boms._method.tile import Modes, label_tile
+from boms._method.tile import Labels, Modes, label_tile
 from boms._types import Bools, Floats, Ints, Objects
 
 _CLAIM_MARGIN = 0.25  # in bandwidths; two tiles may differ this much on a centre without losing the cell
@@ -68,6 +68,7 @@ def claim_cells(
     nuclei = window.nuclei(cloud.xy, cloud.nucleus) if window is not None else None
     flows = window.flows(cloud.xy, cloud.nucleus) if window is not None and settings.alpha is not None else None
     found = label_tile(frame.enter(cloud.x, cloud.y, cloud.z), cloud.gene, frame, model, nuclei, flows)
+    found = _one_label_per_row(found, cloud.row)
 
     x, y = _centres(cloud, found.cell, len(found.has_nucleus), model.n_genes)[:, :2].T
     own = np.flatnonzero(within(x, y, padded(tile.core, _CLAIM_MARGIN * bandwidth)))
@@ -80,6 +81,17 @@ def claim_cells(
     contested = cloud.row[(cell > 0) & ~cloud.within(padded(tile.core, -model.halo))]
     modes = found.modes.of_rows(in_core, cloud.row) if keep_modes and found.modes is not None else None
     return Claims(cloud, cell, confidence, in_core, found.has_nucleus[own], contested, modes)
+
+
+def _one_label_per_row(found: Labels, row: Ints) -> Labels:
+    """The molecules of a row that stands for several lie next to each other. All get the label of the first."""
+    is_first = np.r_[True, row[1:] != row[:-1]]
+    if is_first.all():
+        return found
+    first = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+    return replace(
+        found, cell=found.cell[first], confidence=None if found.confidence is None else found.confidence[first]
+    )
 
 
 def contested_rows(claims: Claims) -> Ints:

@@ -49,7 +49,10 @@ class Squares:
 
 def occupancy(block: Block, squares: Squares) -> Occupancy:
     """Each sample's occupied squares and their numbers of molecules."""
-    return {sample: np.unique(squares.of(cloud), return_counts=True) for sample, cloud in block.clouds.items()}
+    return {
+        sample: np.unique(np.repeat(squares.of(cloud), 1 if cloud.count is None else cloud.count), return_counts=True)
+        for sample, cloud in block.clouds.items()
+    }
 
 
 def plan_tiles(occupancies: Sequence[Occupancy], squares: Squares, halo: float, tile_size: float | None) -> list[Tile]:

@@ -74,6 +74,7 @@ def _add_molecule_options(parser: argparse.ArgumentParser) -> Callable[..., Any]
     add("--points-key", nargs="+", metavar="NAME", help="the points elements, if the store has several")
     add("--min-qv", type=_or_words(float, "none"), metavar="QV", help="lowest quality that counts (20), or none")
     add("--exclude", nargs="+", metavar="GENE", help="genes to leave out, and controls (the default); or none")
+    add("--count-key", type=_or_words(str, "auto", "none"), metavar="COLUMN", help="molecules per row; auto, or none")
     add("--coordinate-system", metavar="NAME", help="where points and other elements meet")
     return add
 

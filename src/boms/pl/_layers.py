@@ -12,7 +12,7 @@ from spatialdata import SpatialData
 
 from boms._codes import as_text, encode_ids
 from boms._elements.points.regions import longest_side
-from boms._elements.segmentations import apply_matrix, find_run
+from boms._elements.segmentations import apply_matrix, find_run, params_of
 from boms._keys import INSTANCE, ResultKeys
 from boms._log import logger
 from boms._method.geometry.boxes import padded
@@ -23,7 +23,7 @@ from boms.pl import _colors
 from boms.pl._canvas import dot_diameter, draw_dots, draw_outlines
 from boms.pl._colors import Coloring
 from boms.pl._rasters import label_outlines
-from boms.pl._scene import Scene, params_of
+from boms.pl._scene import Scene
 
 MOST_OUTLINES = 20_000  # more would hide the molecules under them
 _MOST_NEIGHBOURHOODS = 1_500_000  # more than a picture has pixels

@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from spatialdata import SpatialData
 
 from boms._elements.points.regions import as_box, holds, longest_side, square_around, typical_square
+from boms._elements.segmentations import params_of
 from boms._engine.blocks import Rows
 from boms._engine.parameters import Options, estimate_bandwidth
 from boms._engine.run import run
@@ -22,7 +23,7 @@ from boms._priors.choice import find_prior
 from boms.pl._canvas import axes_for, finish
 from boms.pl._layers import Paint, draw_molecules
 from boms.pl._rasters import draw_image, find_image
-from boms.pl._scene import Scene, only_run, params_of, points_to_show
+from boms.pl._scene import Scene, only_run, points_to_show
 
 _CONTEXT = 100_000  # molecules from which a missing parameter is estimated
 _HALO = 4  # bandwidths beyond which molecules no longer affect a path

@@ -142,7 +142,9 @@ def _comparison(sdata: SpatialData, run: Run, reference: str | None) -> tuple[pd
     if reference != "auto" and label_column(sdata, reference, run.points) == ResultKeys(run.key).cell:
         raise ValueError(f"`reference` must be another segmentation than the run {run.key!r}.")
     limit = 15 if sdata.tables[run.table].obs["n_molecules"].median() < _SMALL_CELLS else 30
-    reading = {name: run.params.get(name) for name in ("feature_key", "min_qv", "exclude", "coordinate_system")}
+    reading = {
+        name: run.params.get(name) for name in ("feature_key", "count_key", "min_qv", "exclude", "coordinate_system")
+    }
     note = "The data hold no vendor's cells. The argument “reference” names any other segmentation."
     for name in names:
         try:

@@ -11,10 +11,11 @@ from spatialdata import SpatialData
 
 from boms._codes import as_text, encode
 from boms._elements.lookup import find_feature_key, require_column
+from boms._elements.points.counts import find_count_key
 from boms._elements.points.molecules import read_molecules
 from boms._elements.points.regions import as_box, cropped, holds, longest_side, tissue_box
 from boms._elements.runs.record import Run, runs
-from boms._elements.segmentations import find_run, label_column, molecule_labels, segmented_points
+from boms._elements.segmentations import find_run, label_column, molecule_labels, params_of, segmented_points
 from boms._elements.transforms import shared_system, to_system
 from boms._method.geometry.boxes import Box, padded
 from boms._types import Bools, Column, Floats, Ints, Objects
@@ -58,6 +59,7 @@ class Scene:
         params = params_of(sdata, keys, points_keys)
         feature_key = find_feature_key(elements[0], feature_key or params.get("feature_key"))
         coordinate_system = coordinate_system or params.get("coordinate_system")
+        count_key = params.get("count_key") if params else "auto"
         sample_key = params.get("sample_key")
         if sample is not None and not sample_key:
             raise ValueError("`sample` chooses among the samples of a run with `sample_key`, and there is none.")
@@ -69,11 +71,13 @@ class Scene:
         source, box = sdata, None if region is None else as_box(region)
         if box is not None:
             needed = {*columns, feature_key, "qv", "is_gene", "fov", "FOV"}
+            needed.update(filter(None, (find_count_key(points, count_key) for points in elements)))
             source = cropped(sdata, points_keys, _with_margin(box), columns=needed, coordinate_system=coordinate_system)
         molecules = read_molecules(
             source,
             points_keys,
             feature_key=feature_key,
+            count_key=count_key,
             min_qv=params.get("min_qv") if params else 20,
             exclude=params.get("exclude") if params else "controls",
             columns=columns,
@@ -90,7 +94,7 @@ class Scene:
         ids = {key: names for key, (_, names) in labels.items()}
         rows = (molecules.xy, molecules.gene, molecules.genes, {name: molecules.columns[name] for name in columns})
         scene = cls(sdata, points_keys, coordinate_system, box or (0, 0, 1, 1), *rows, cells, ids)
-        scene = scene.take(molecules.counted)
+        scene = scene.take(molecules.counted if molecules.count is None else molecules.counted_rows)
         if sample is not None:
             scene = scene.of_sample(sample_key, sample)
         return replace(scene, box=box or tissue_box(scene.xy))
@@ -103,13 +107,13 @@ class Scene:
     def visible(self) -> Bools:
         return holds(self.box, self.xy)
 
-    def take(self, wanted: Bools) -> "Scene":
-        """The scene with only the `wanted` molecules."""
-        if wanted.all():
+    def take(self, wanted: Bools | Ints) -> "Scene":
+        """The scene with only the molecules that a mask or an index selects."""
+        if wanted.dtype == bool and wanted.all():
             return self
         return replace(
             self,
-            xy=self.xy.compress(wanted, axis=0),
+            xy=self.xy[wanted],
             gene=self.gene[wanted],
             columns={name: pd.Series(values.array[wanted]) for name, values in self.columns.items()},
             cells={key: codes[wanted] for key, codes in self.cells.items()},
@@ -146,12 +150,6 @@ def points_to_show(sdata: SpatialData, keys: Sequence[str], points_key: str | Se
     """The named points elements, else those of a run among `keys` or of any run, else the only one."""
     others = [run.key for run in runs(sdata)] if isinstance(sdata, SpatialData) else []
     return segmented_points(sdata, [*keys, *others], points_key)
-
-
-def params_of(sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str]) -> dict[str, Any]:
-    """The parameters of the first run among `keys`, else of the first on these points; empty if there is none."""
-    named = (find_run(sdata, key) for key in keys)
-    return next((run.params for run in (*named, *runs(sdata)) if run and points_keys[0] in run.points), {})
 
 
 def only_run(sdata: SpatialData, key: str | None = None) -> Run:

@@ -31,6 +31,7 @@ def filter_background(
     bandwidth: float | None = None,
     threshold: float = 3,
     feature_key: str | None = None,
+    count_key: str | None = "auto",
     min_qv: float | None = 20,
     exclude: Exclude = "controls",
     sample_key: str | None = None,
@@ -55,7 +56,7 @@ def filter_background(
     threshold
         The paper's :math:`t`. A molecule is background if its density is below the mean over this, so a higher value
         keeps more.
-    feature_key, min_qv, exclude, coordinate_system
+    feature_key, count_key, min_qv, exclude, coordinate_system
         As in :func:`~boms.tl.segment`. Control probes and poor calls add to no density, and are not marked.
     sample_key
         A points column of unrelated samples. Each has its own densities and mean.
@@ -92,20 +93,21 @@ def filter_background(
         sdata,
         keys,
         feature_key=feature_key,
+        count_key=count_key,
         min_qv=min_qv,
         exclude=exclude,
         columns=[] if sample_key is None else [sample_key],
         coordinate_system=coordinate_system,
     )
-    counted = molecules.counted
-    if not counted.any():
+    counted = molecules.counted_rows
+    if not len(counted):
         raise ValueError("No molecule is left to filter. Check `min_qv` and `exclude`.")
-    xy = molecules.xy.compress(counted, axis=0)
+    xy = molecules.xy.take(counted, axis=0)
     sample = (
         np.zeros(len(xy), np.int32) if sample_key is None else encode(molecules.columns[sample_key])[0][counted] + 1
     )
     bandwidth = _checked_bandwidth(bandwidth, xy, molecules.gene[counted], sample)
-    kept = np.ones(len(counted), bool)
+    kept = np.ones(len(molecules.xy), bool)
     kept[counted] = lies_densely(xy, sample, bandwidth, threshold)
 
     target = independent_copy(sdata) if copy else sdata

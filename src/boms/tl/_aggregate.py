@@ -16,6 +16,7 @@ from boms._elements.points.molecules import Exclude, Molecules, read_molecules
 from boms._elements.runs.record import runs
 from boms._elements.segmentations import (
     centres,
+    count_key_for,
     find_run,
     label_column,
     molecule_labels,
@@ -33,6 +34,7 @@ def aggregate(
     *,
     points_key: str | Sequence[str] | None = None,
     feature_key: str | None = None,
+    count_key: str | None = "auto",
     min_qv: float | None = 20,
     exclude: Exclude = "controls",
     coordinate_system: str | None = None,
@@ -50,7 +52,7 @@ def aggregate(
         The molecules and their segmentation.
     key
         A points column of cell ids, a shapes element, a labels element or the `key_added` of a run.
-    points_key, feature_key, min_qv, exclude, coordinate_system, field_key
+    points_key, feature_key, count_key, min_qv, exclude, coordinate_system, field_key
         As in :func:`~boms.tl.compare`.
     key_added
         A name under which to store the table in `sdata` too.
@@ -74,7 +76,13 @@ def aggregate(
     if key_added is not None:
         _check_name(sdata, key_added, overwrite)
     molecules = read_molecules(
-        sdata, points_keys, feature_key=feature_key, min_qv=min_qv, exclude=exclude, coordinate_system=coordinate_system
+        sdata,
+        points_keys,
+        feature_key=feature_key,
+        count_key=count_key_for(sdata, [key], count_key),
+        min_qv=min_qv,
+        exclude=exclude,
+        coordinate_system=coordinate_system,
     )
     codes, ids = molecule_labels(sdata, key, molecules, coordinate_system=coordinate_system, field_key=field_key)
     table = _count(molecules, codes, ids)
@@ -104,7 +112,8 @@ def _check_name(sdata: SpatialData, name: str, overwrite: bool) -> None:
 
 
 def _count(molecules: Molecules, codes: Ints, ids: Column) -> AnnData:
-    counts = count_matrix(codes * molecules.counted, molecules.gene, len(ids), len(molecules.genes))
+    rows = molecules.counted_rows
+    counts = count_matrix(codes[rows], molecules.gene[rows], len(ids), len(molecules.genes))
     counts = counts[:, ~molecules.control]
     obs = pd.DataFrame(
         {
@@ -115,7 +124,7 @@ def _count(molecules: Molecules, codes: Ints, ids: Column) -> AnnData:
         index=[as_text(id_) for id_ in ids],
     )
     var = pd.DataFrame(index=molecules.genes[~molecules.control])
-    return AnnData(counts, obs=obs, var=var, obsm={"spatial": centres(molecules.xy, codes, len(ids))})
+    return AnnData(counts, obs=obs, var=var, obsm={"spatial": centres(molecules.xy, codes, len(ids), molecules.count)})
 
 
 def _measure_shapes(table: AnnData, shapes: pd.DataFrame, to_points: Floats) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 from spatialdata import SpatialData
 
 from boms._elements.points.molecules import Exclude, read_molecules
-from boms._elements.segmentations import label_column, molecule_labels, segmented_points
+from boms._elements.segmentations import count_key_for, label_column, molecule_labels, segmented_points
 from boms._log import logger
 from boms._method import agreement
 from boms._types import Ints
@@ -24,6 +24,7 @@ def compare(
     b2: int = 30,
     points_key: str | Sequence[str] | None = None,
     feature_key: str | None = None,
+    count_key: str | None = "auto",
     min_qv: float | None = 20,
     exclude: Exclude = "controls",
     coordinate_system: str | None = None,
@@ -42,8 +43,9 @@ def compare(
         The segmentation that the others are scored against; by default the first of `keys`.
     b1, b2
         The smallest cell and the smallest part of one in :func:`boms.metrics.correlation`.
-    points_key, feature_key, min_qv, exclude
-        Which molecules count, as in :func:`~boms.tl.segment`. Control probes and poor calls are in no score.
+    points_key, feature_key, count_key, min_qv, exclude
+        Which molecules count, as in :func:`~boms.tl.segment`. Control probes and poor calls are in no score. With
+        ``count_key="auto"``, a run among `keys` decides.
     coordinate_system
         Where points and shapes or labels meet: by default the only one they share, else ``"global"``.
     field_key
@@ -79,15 +81,21 @@ def compare(
     keys = list(dict.fromkeys(keys if reference in keys else [reference, *keys]))
 
     molecules = read_molecules(
-        sdata, points_keys, feature_key=feature_key, min_qv=min_qv, exclude=exclude, coordinate_system=coordinate_system
+        sdata,
+        points_keys,
+        feature_key=feature_key,
+        count_key=count_key_for(sdata, keys, count_key),
+        min_qv=min_qv,
+        exclude=exclude,
+        coordinate_system=coordinate_system,
     )
-    gene = molecules.gene[molecules.counted]
+    gene = molecules.gene[molecules.counted_rows]
     if not len(gene):
         raise ValueError("No molecule is left to compare. Check `min_qv` and `exclude`.")
 
     def cells_of(key: str) -> Ints:
         codes, _ = molecule_labels(sdata, key, molecules, coordinate_system=coordinate_system, field_key=field_key)
-        codes = codes[molecules.counted]
+        codes = codes[molecules.counted_rows]
         if not codes.any():
             raise ValueError(f"No molecule lies in a cell of {key!r}. If it is an element, check its transformation.")
         return codes

@@ -14,6 +14,7 @@ from boms._elements.points.molecules import excluded_names
 from boms._elements.results import build_results
 from boms._elements.runs.ownership import independent_copy, put_results, replaceable_run
 from boms._elements.transforms import shared_system
+from boms._elements.units import find_microns_per_unit
 from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._log import logger
@@ -26,6 +27,8 @@ def segment(
     points_key: str | Sequence[str] | None = None,
     *,
     feature_key: str | None = None,
+    count_key: str | None = "auto",
+    microns_per_unit: float | None = None,
     prior: str | None = "auto",
     channel: str | int | None = None,
     membrane_channel: str | int | None = None,
@@ -64,6 +67,13 @@ def segment(
         first.
     feature_key
         The gene column. By default the element's own feature key, else a column with a usual name.
+    count_key
+        A points column of how many molecules each row stands for. They count that often, and share the row's label.
+        ``"auto"`` takes a numeric column such as ``count``, ``umi`` or ``MIDCount``, in any letter case. None counts
+        every row once.
+    microns_per_unit
+        Micrometres in one unit of the points' own coordinates. By default what :func:`boms.io.read` recorded, else
+        what the columns of a Xenium, MERSCOPE or CosMx table imply, else unknown.
     prior
         What shows the nuclei: a stain image, a flow image, a labels or shapes element, or a points column of nucleus
         ids. ``"auto"`` takes what is named as nuclei, DAPI or Hoechst, and says which. None uses transcripts alone.
@@ -131,6 +141,7 @@ def segment(
         ``uns["boms"]["params"]`` the arguments that repeat the run.
     """
     started = time.perf_counter()
+    points_keys = find_points(sdata, points_key)
     options = Options(
         spatial_bandwidth=spatial_bandwidth,
         range_bandwidth=range_bandwidth,
@@ -143,10 +154,10 @@ def segment(
         outline_threshold=math.inf if outline_threshold is None else outline_threshold,
         tile_size=tile_size,
         n_jobs=n_jobs,
+        microns_per_unit=find_microns_per_unit(sdata, points_keys[0], microns_per_unit),
         prior_is_named=prior != "auto",
     )
     check(min_qv=(min_qv, NUMBER.or_none))
-    points_keys = find_points(sdata, points_key)
     elements = [sdata.points[key] for key in points_keys]
     if coordinate_system is not None:
         shared_system(elements, coordinate_system)
@@ -159,11 +170,14 @@ def segment(
         membrane_channel=membrane_channel,
         coordinate_system=coordinate_system,
     )
-    selection = Selection(feature_key, min_qv, exclude, mask_key, sample_key, z_scale)
+    selection = Selection(feature_key, count_key, min_qv, exclude, mask_key, sample_key, z_scale)
     loaders = loaders_of(elements, selection, coordinate_system, chosen.column_ids if chosen else None)
 
     found = run([loader for each in loaders for loader in each], options, chosen)
-    settings = found.model.settings
+    census, settings = found.census, found.model.settings
+    count_keys = {each[0].reader.count_key for each in loaders}
+    if census.n_molecules + census.n_controls > census.n_rows - census.n_invalid_rows:
+        logger.info("Rows count as often as %s says; count_key=None counts each once.", [*filter(None, count_keys)])
     if not found.counts.shape[0]:
         raise ValueError(
             f"No cell was found: no group of molecules reached `min_molecules` ({settings.min_molecules}) with "
@@ -174,6 +188,8 @@ def segment(
     params = {
         "points_key": points_keys[0] if len(points_keys) == 1 else points_keys,
         "feature_key": loaders[0][0].reader.feature_key,
+        "count_key": count_keys.pop() if len(count_keys) == 1 else count_key,
+        "microns_per_unit": options.microns_per_unit,
         "prior": chosen and chosen.name,
         "channel": chosen and chosen.channel,
         "membrane_channel": chosen and chosen.membrane_channel,
@@ -196,7 +212,7 @@ def segment(
     logger.info(
         "%s cells hold %.0f%% of the molecules (%.1f s).",
         f"{found.counts.shape[0]:,}",
-        100 * found.counts.sum() / found.census.n_molecules,
+        100 * found.counts.sum() / census.n_molecules,
         time.perf_counter() - started,
     )
     return target if copy else None

@@ -29,7 +29,7 @@ Values = float | Sequence[float] | None
 SWEPT = ("spatial_bandwidth", "range_bandwidth", "n_neighbors")
 _CROP = 100_000
 _AUTOMATIC, _TRIAL = "sweep-automatic", "sweep-trial"
-_READING = ("feature_key", "min_qv", "exclude", "coordinate_system")
+_READING = ("feature_key", "count_key", "min_qv", "exclude", "coordinate_system")
 _NOT_PASSED_ON = ("key_added", "copy", "overwrite", "sample_key")
 
 
@@ -145,7 +145,7 @@ def _usual_crop(sdata: SpatialData, points_keys: list[str], reading: dict[str, A
     molecules = read_molecules(sdata, points_keys, **reading)
     if not molecules.counted.any():
         raise ValueError("No molecule is left to segment. Check `min_qv` and `exclude`.")
-    return typical_square(molecules.xy[molecules.counted], _CROP)
+    return typical_square(molecules.xy[molecules.counted_rows], _CROP)
 
 
 @contextmanager

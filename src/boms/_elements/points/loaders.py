@@ -33,6 +33,7 @@ class Selection:
     """The user's choice of columns and rows."""
 
     feature_key: str | None
+    count_key: str | None
     min_qv: float | None
     exclude: Exclude
     mask_key: str | None
@@ -76,7 +77,9 @@ def loaders_of(
     loaders = []
     for points, matrix in zip(elements, into_first_frame(elements, system), strict=True):
         _check_columns(points, selection, nucleus_ids)
-        reader = RowReader.of(points, selection.feature_key, selection.min_qv, selection.exclude, matrix)
+        reader = RowReader.of(
+            points, selection.feature_key, selection.count_key, selection.min_qv, selection.exclude, matrix
+        )
         loaders.append([PartitionLoader(part, reader, selection, with_z, nucleus_ids) for part in partitions(points)])
     return loaders
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,8 +12,10 @@ from spatialdata import SpatialData
 from boms._codes import as_text, encode, recode
 from boms._elements.lookup import find_feature_key, find_points
 from boms._elements.points.columns import concatenate, read_columns
+from boms._elements.points.counts import as_counts, find_count_key
 from boms._elements.transforms import into_first_frame
 from boms._engine.blocks import Rows
+from boms._engine.memory import available_memory, check_molecules_fit
 from boms._types import Bools, Floats, Ints, Objects
 from boms._vendors import is_control
 
@@ -24,6 +27,7 @@ class RowReader:
     """Turns the rows of one points element into arrays."""
 
     feature_key: str
+    count_key: str | None
     min_qv: float | None
     exclude: tuple[str, ...]
     columns: tuple[str, ...]
@@ -34,15 +38,17 @@ class RowReader:
         cls,
         points: dd.DataFrame,
         feature_key: str | None,
+        count_key: str | None,
         min_qv: float | None,
         exclude: Exclude,
         matrix: Floats | None,
     ) -> "RowReader":
         feature_key = find_feature_key(points, feature_key)
+        count_key = find_count_key(points, count_key)
         excluded = excluded_names(exclude)
-        optional = ["qv"] * (min_qv is not None) + ["is_gene"] * ("controls" in excluded)
-        columns = ("x", "y", feature_key, *(name for name in optional if name in points.columns))
-        return cls(feature_key, min_qv, excluded, columns, matrix)
+        optional = ["qv"] * (min_qv is not None) + ["is_gene"] * ("controls" in excluded) + [count_key]
+        columns = ("x", "y", feature_key, *(name for name in optional if name and name in points.columns))
+        return cls(feature_key, count_key, min_qv, excluded, columns, matrix)
 
     def __call__(self, frame: pd.DataFrame) -> Rows:
         x, y = as_float(frame["x"]), as_float(frame["y"])
@@ -50,6 +56,9 @@ class RowReader:
         valid = (gene >= 0) & np.isfinite(x) & np.isfinite(y)
         if self.min_qv is not None and "qv" in self.columns:
             valid &= ~(as_float(frame["qv"]) < self.min_qv)
+        count = None if self.count_key is None else as_counts(frame[self.count_key])
+        if count is not None:
+            valid &= count > 0
         control = pd.Index(genes).isin(self.exclude)
         if "controls" in self.exclude:
             control |= is_control(genes)
@@ -58,7 +67,7 @@ class RowReader:
         if self.matrix is not None:
             with np.errstate(invalid="ignore"):
                 x, y = (a * x.astype(float) + b * y.astype(float) + c for a, b, c in self.matrix[:2])
-        return Rows(x, y, gene, genes, control, valid)
+        return Rows(x, y, gene, genes, control, valid, count=count)
 
 
 def as_float(column: pd.Series) -> Floats:
@@ -87,9 +96,19 @@ class Molecules:
     genes: Objects
     control: Bools  # per name in `genes`
     counted: Bools
+    count: Ints | None  # the molecules that each row stands for, if not one
     columns: pd.DataFrame
     points_keys: list[str]
     lengths: list[int]  # rows of each element
+
+    @cached_property
+    def counted_rows(self) -> Ints:
+        """The row of each molecule that counts. A row that stands for several comes that often."""
+        rows = np.flatnonzero(self.counted)
+        if self.count is None:
+            return rows
+        check_molecules_fit(int(self.count.sum(where=self.counted)), available_memory(), on_cluster=False)
+        return np.repeat(rows, self.count[rows])
 
 
 def read_molecules(
@@ -97,6 +116,7 @@ def read_molecules(
     points_key: str | Sequence[str] | None = None,
     *,
     feature_key: str | None = None,
+    count_key: str | None = "auto",
     min_qv: float | None = 20,
     exclude: Exclude = "controls",
     columns: Sequence[str] = (),
@@ -107,7 +127,7 @@ def read_molecules(
     elements = [sdata.points[key] for key in keys]
     rows, extras = [], []
     for points, matrix in zip(elements, into_first_frame(elements, coordinate_system), strict=True):
-        reader = RowReader.of(points, feature_key, min_qv, exclude, matrix)
+        reader = RowReader.of(points, feature_key, count_key, min_qv, exclude, matrix)
         frame = read_columns(points, [*reader.columns, *columns])
         rows.append(reader(frame))
         extras.append(frame[list(dict.fromkeys(columns))])
@@ -116,4 +136,9 @@ def read_molecules(
     gene = np.concatenate([recode(part.gene, np.searchsorted(genes, part.genes), -1) for part in rows])
     counted = np.concatenate([part.valid for part in rows]) & ~np.append(control, True)[gene]
     xy = np.concatenate([np.column_stack([part.x, part.y]) for part in rows])
-    return Molecules(xy, gene, genes, control, counted, concatenate(extras), keys, [len(part.x) for part in rows])
+    count = None
+    if any(part.count is not None for part in rows):
+        count = np.concatenate([np.ones(len(part.x), np.int32) if part.count is None else part.count for part in rows])
+    return Molecules(
+        xy, gene, genes, control, counted, count, concatenate(extras), keys, [len(part.x) for part in rows]
+    )

@@ -107,7 +107,7 @@ def cropped(
         raise ValueError(
             f"No molecule lies near `region` ({shown}). It is (x_min, y_min, x_max, y_max) in their units."
         )
-    crop = SpatialData()
+    crop = SpatialData(attrs=sdata.attrs)
     # These elements were validated when they entered `sdata`.
     for kind in ("images", "labels", "shapes", "tables"):
         put_unvalidated(crop, kind, getattr(sdata, kind))

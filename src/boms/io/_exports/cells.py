@@ -109,7 +109,7 @@ def write_geojson(sdata: SpatialData, run: Run, path: Path, image_key: str | Non
     write_collection(path, "FeatureCollection", "features", map(feature, obs[INSTANCE], geometries, values, words))
 
 
-def _to_pixels(sdata: SpatialData, run: Run, shapes_key: str, image_key: str | None) -> NDArray[np.float64]:
+def _to_pixels(sdata: SpatialData, run: Run, shapes_key: str, image_key: str | None) -> NDArray[np.floating]:
     """The matrix from the outlines' own units into the pixels of the image that QuPath will show."""
     shapes = sdata.shapes[shapes_key]
     systems = list(get_transformation(shapes, get_all=True))

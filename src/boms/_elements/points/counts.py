@@ -1,0 +1,46 @@
+"""A column that says how many molecules each row stands for."""
+
+from itertools import islice
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from boms._elements.lookup import require_column
+from boms._elements.points.columns import each_partition
+from boms._types import Ints
+from boms._vendors import COUNT_COLUMNS
+
+
+def find_count_key(points: dd.DataFrame, count_key: str | None) -> str | None:
+    """The named column; with "auto", one with a usual name that holds numbers, if there is one."""
+    if count_key is None:
+        return None
+    if count_key != "auto":
+        require_column(points, count_key, "count_key")
+        return count_key
+    candidates = (name for usual in COUNT_COLUMNS for name in points.columns if str(name).lower() == usual)
+    return next((name for name in candidates if _holds_numbers(points, name)), None)
+
+
+def _holds_numbers(points: dd.DataFrame, name: str) -> bool:
+    """A column named "umi" may as well hold barcodes."""
+    if pd.api.types.is_numeric_dtype(dtype := points.dtypes[name]):
+        return not pd.api.types.is_bool_dtype(dtype)
+    filled = (values for frame in each_partition(points, [name]) if len(values := frame[name].dropna()))
+    return any(
+        pd.to_numeric(values[:1000].astype(object), errors="coerce").notna().any() for values in islice(filled, 1)
+    )
+
+
+def as_counts(column: pd.Series) -> Ints:
+    """The column as int32, refusing anything but whole numbers from 0."""
+    numbers = column if pd.api.types.is_numeric_dtype(column) else pd.to_numeric(column.astype(object), errors="coerce")
+    counts = numbers.to_numpy(np.float64, na_value=np.nan)
+    bad = ~((counts >= 0) & (counts < 2**31) & (counts == np.floor(counts)))
+    if bad.any():
+        raise ValueError(
+            f"`count_key`: the column {column.name!r} must hold whole numbers of molecules, 0 or more, but holds "
+            f"{column.iloc[bad.argmax()]}. If it is no count, pass count_key=None."
+        )
+    return counts.astype(np.int32)
