@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from boms._checks import check, number
 from boms._codes import as_text, encode, encode_ids
 from boms._log import logger
 from boms._method import agreement
@@ -73,7 +74,7 @@ def correlation(source: ArrayLike, target: ArrayLike, genes: ArrayLike, *, b1: i
         Pearson's r, over all genes that occur, for each source cell that qualifies, in the order of their ids. Empty if
         none does. A cell is left out if one part has the same count for every gene.
     """
-    agreement.check_sizes(b1=b1, b2=b2)
+    check(b1=(b1, number(0)), b2=(b2, number(0)))
     source, target, genes = _aligned(source=source, target=target, genes=genes)
     gene = encode(genes)[0]
     known = gene >= 0
@@ -105,7 +106,7 @@ def f1(
     float
         Twice the number of matches over the number of cells in both, from 0 to 1.
     """
-    agreement.check_sizes(min_molecules=min_molecules)
+    check(min_molecules=(min_molecules, number(0)))
     if not 0.5 <= min_iou < 1:
         raise ValueError(f"`min_iou` must be at least 0.5 and below 1, got {min_iou!r}.")
     codes = (encode_ids(values)[0] for values in _aligned(reference=reference, labels=labels))

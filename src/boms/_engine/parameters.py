@@ -89,10 +89,10 @@ class Scale:
         return float(radius * (TUNING.bandwidth if options.refine else _PLAIN_BANDWIDTH))
 
 
-def estimate_bandwidth(xy: Floats, gene: Ints) -> float:
-    """The spatial bandwidth that `segment` would choose for these molecules, in 2-D and without a prior."""
+def estimate_radius(xy: Floats, gene: Ints) -> float:
+    """The cell radius that `segment` would estimate from these molecules, in 2-D and without a prior."""
     by_abundance = np.argsort(np.argsort(-np.bincount(gene), kind="stable"))
-    return TUNING.bandwidth * estimate_scale(xy[:, 0], xy[:, 1], None, by_abundance[gene], None)[0]
+    return estimate_scale(xy[:, 0], xy[:, 1], None, by_abundance[gene], None)[0]
 
 
 def measure_scale(survey: Survey, options: Options, has_prior: bool) -> Scale:

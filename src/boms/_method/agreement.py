@@ -1,19 +1,10 @@
 """How far two segmentations agree. Each is an array of cell codes 1..n, one per molecule, with 0 for unassigned."""
 
-from numbers import Real
-
 import numpy as np
 from scipy import sparse
 
 from boms._method.counts import count_matrix
 from boms._types import Floats, Ints
-
-
-def check_sizes(**sizes: float) -> None:
-    """Refuse thresholds that are no number of molecules."""
-    for name, size in sizes.items():
-        if not isinstance(size, Real) or not size >= 0:
-            raise ValueError(f"`{name}` must be a number of molecules, 0 or more, got {size!r}.")
 
 
 def contingency(a: Ints, b: Ints) -> sparse.csr_matrix:

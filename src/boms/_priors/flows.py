@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from boms._elements.rasters.reading import Cutout, nearest
+from boms._elements.rasters.reading import Cutout
 from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import Grid, lattice_for
 from boms._method.nuclei import masks
@@ -49,8 +49,7 @@ class FlowWindow(RasterWindow):
     def _vectors(self, grid: Grid, xy: Floats, ids: Ints | None) -> Floats:
         dy, dx = self.cutout.resample(grid)
         (a, b), (c, d) = (self.cutout.placement.matrix[:2, :2] / self.cutout.placement.pixel).tolist()
-        whole_image = self.cutout.placement.matrix @ np.diag([*self.cutout.placement.shape[::-1], 1])
-        on_image = nearest(np.ones((1, 1), np.uint8), whole_image, grid)
+        on_image = self.cutout.placement.covers(grid)
         return unit_vectors(a * dx + b * dy, c * dx + d * dy, self.length) * on_image[..., None]
 
     def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:

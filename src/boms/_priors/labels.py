@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boms._elements.rasters.reading import Cutout, nearest
+from boms._elements.rasters.reading import Cutout
 from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid, lattice_for, values_at
 from boms._method.nuclei import masks
@@ -50,6 +50,4 @@ class LabelsWindow(RasterWindow):
         return Found(placement.to_frame(centres + 0.5), covariances, values_at(mask, row, column))
 
     def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
-        mask, (column, row) = self._objects(grid)
-        matrix = self.cutout.placement.matrix @ np.array([[1, 0, column], [0, 1, row], [0, 0, 1]])
-        return nearest(mask, matrix, grid)
+        return self.cutout.placement.nearest(*self._objects(grid), grid)

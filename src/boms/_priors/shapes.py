@@ -10,7 +10,7 @@ from boms._log import logger
 from boms._method.geometry.boxes import Box, enclose, meet, padded
 from boms._method.geometry.containment import containing_shape
 from boms._method.geometry.grid import RADIUS, Grid, lattice_for
-from boms._method.geometry.polygons import apply_matrix, rasterize
+from boms._method.geometry.polygons import apply_matrix, rasterize, transformed_bounds
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found, Prior, Window
 from boms._types import Floats, Ints, Objects
@@ -27,8 +27,7 @@ class ShapesPrior(Prior):
         if not usable.all():
             logger.info("Skipping %d shapes of %r that have no size or position.", (~usable).sum(), name)
         self.geometries, self.radii = geometries[usable], radii[usable]
-        corners = np.stack([apply_matrix(matrix, own[usable][:, pair]) for pair in ([0, 1], [0, 3], [2, 1], [2, 3])])
-        self.boxes = np.column_stack([corners.min(axis=0), corners.max(axis=0)])
+        self.boxes = transformed_bounds(matrix, own[usable])
 
     def overlaps(self, box: Box) -> bool:
         return bool(meet(self.boxes, box).any())

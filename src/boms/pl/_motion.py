@@ -13,7 +13,7 @@ from spatialdata import SpatialData
 from boms._elements.points.regions import as_box, holds, longest_side, square_around, typical_square
 from boms._elements.segmentations import params_of
 from boms._engine.blocks import Rows
-from boms._engine.parameters import Options, estimate_bandwidth
+from boms._engine.parameters import Options, estimate_radius
 from boms._engine.run import run
 from boms._method.geometry.boxes import Box, padded
 from boms._method.geometry.grid import values_at
@@ -152,7 +152,7 @@ def flows(
         raise ValueError("There are no nuclei or nuclear stain to derive flows from. Name an element with `prior`.")
     reading = {"points_key": points_keys, "feature_key": feature_key, "coordinate_system": coordinate_system}
     whole, params, context = _read(sdata, [], region, sample=sample, columns=chosen.columns, **reading)
-    radius = params.get("spatial_bandwidth") or estimate_bandwidth(context.xy, context.gene)
+    radius = params.get("spatial_bandwidth") or estimate_radius(context.xy, context.gene)
     box = _box(context, region, radius)
     if longest_side(box) > _WIDEST_FLOWS * radius:
         raise ValueError(f"Arrows cannot show cells in a `region` wider than {_WIDEST_FLOWS * radius:.4g}.")

@@ -12,7 +12,7 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from boms._elements.points.regions import longest_side
-from boms._elements.rasters.reading import Cutout, Raster, nearest, pyramid
+from boms._elements.rasters.reading import Cutout, Raster, pyramid
 from boms._log import logger
 from boms._method.geometry.boxes import Box, intersection
 from boms._method.geometry.grid import Grid
@@ -77,8 +77,7 @@ def draw_image(ax: Axes, raster: Raster, box: Box, pale: bool = False) -> None:
     """A stain as dark on white, `pale` for colours to show on it; a colour image as it is."""
     grid = _grid_over(raster, box, _SIDE)
     pieces = [(piece, cutout.resample(piece)) for piece, cutout in _pieces(raster, grid)]
-    outline = raster.placement.matrix @ np.diag([*raster.placement.shape[::-1], 1])
-    covered = nearest(np.ones((1, 1), np.uint8), outline, grid) > 0
+    covered = raster.placement.covers(grid)
     if not pieces or not covered.any():
         return
     planes = np.zeros((len(pieces[0][1]), *grid.shape), np.float32)
@@ -103,9 +102,8 @@ def label_outlines(labels: Any, matrix: Floats, box: Box) -> Objects:
     grid = _grid_over(raster, box, 2 * _SIDE)
     mask = np.zeros(grid.shape, np.int64)
     for piece, cutout in _pieces(raster, grid):
-        (plane,), (column, row) = cutout.read(piece.box)
-        corner = np.array([[1, 0, column], [0, 1, row], [0, 0, 1]])
-        mask[piece.slices_in(grid)] = nearest(plane, cutout.placement.matrix @ corner, piece)
+        (plane,), corner = cutout.read(piece.box)
+        mask[piece.slices_in(grid)] = cutout.placement.nearest(plane, corner, piece)
     return mask_outlines(mask, grid)
 
 

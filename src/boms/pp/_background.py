@@ -14,7 +14,7 @@ from boms._elements.points.columns import with_columns
 from boms._elements.points.molecules import Exclude, read_molecules
 from boms._elements.points.regions import holds, typical_square
 from boms._elements.runs.ownership import independent_copy
-from boms._engine.parameters import estimate_bandwidth
+from boms._engine.parameters import estimate_radius
 from boms._log import logger
 from boms._method.geometry.outlines import lies_densely
 from boms._types import Floats, Ints
@@ -129,7 +129,7 @@ def _checked_bandwidth(given: float | None, xy: Floats, gene: Ints, sample: Ints
     rows = sample == np.bincount(sample).argmax()
     if rows.sum() > _ESTIMATED_FROM:
         rows &= holds(typical_square(xy[rows], _ESTIMATED_FROM), xy)
-    radius = estimate_bandwidth(xy[rows], gene[rows])
+    radius = estimate_radius(xy[rows], gene[rows])
     if given is not None and given > _WIDEST * radius and len(xy) > _ESTIMATED_FROM:
         raise ValueError(
             f"`bandwidth` is {given:.4g}, but the estimated cell radius is {radius:.4g} in the units of the points. "

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from spatialdata import SpatialData
 
+from boms._checks import check, number
 from boms._elements.points.molecules import Exclude, read_molecules
 from boms._elements.segmentations import count_key_for, label_column, molecule_labels, segmented_points
 from boms._log import logger
@@ -69,7 +70,7 @@ def compare(
         ``attrs["reference"]`` names the reference, and ``attrs["correlations"][key]`` lists each cell's correlation
         under ``"as_source"`` and ``"as_target"``.
     """
-    agreement.check_sizes(b1=b1, b2=b2)
+    check(b1=(b1, number(0)), b2=(b2, number(0)))
     keys = [keys] if isinstance(keys, str) else list(keys)
     if not keys:
         raise ValueError("`keys` is empty. Name the segmentations to compare.")

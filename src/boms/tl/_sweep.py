@@ -12,6 +12,7 @@ import shapely
 from spatialdata import SpatialData
 from tqdm import tqdm
 
+from boms._checks import check, number
 from boms._elements.lookup import find_points
 from boms._elements.points.molecules import read_molecules
 from boms._elements.points.regions import as_box, cropped, typical_square
@@ -20,7 +21,6 @@ from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
 from boms._keys import ResultKeys
 from boms._log import logger
-from boms._method import agreement
 from boms.tl._compare import compare
 from boms.tl._segment import segment
 
@@ -80,7 +80,7 @@ def sweep(
     """
     given: dict[str, Any] = dict(zip(SWEPT, (spatial_bandwidth, range_bandwidth, n_neighbors), strict=True))
     values = {name: _listed(name, value) for name, value in given.items() if value is not None}
-    agreement.check_sizes(b1=b1, b2=b2)
+    check(b1=(b1, number(0)), b2=(b2, number(0)))
     if refused := [name for name in _NOT_PASSED_ON if name in options]:
         raise ValueError(f"A sweep stores nothing and works on one sample, so it does not take {refused}.")
     points_keys = find_points(sdata, points_key)

@@ -15,7 +15,7 @@ from spatialdata.transformations import Affine, Sequence, Translation, get_trans
 from xarray import DataArray, Dataset, DataTree
 
 from boms._elements.rasters.reading import pyramid
-from boms._method.geometry.polygons import apply_matrix, rasterize_through
+from boms._method.geometry.polygons import apply_matrix, rasterize_through, transformed_bounds
 from boms._types import Floats, Ints, Objects
 
 PIXELS_PER_BANDWIDTH = 10
@@ -80,9 +80,7 @@ def image_grid(polygons: Objects, image: Any, to_pixels: Floats) -> PixelGrid | 
 
 def lazy_labels(polygons: Objects, ids: Ints, grid: PixelGrid) -> DataTree:
     """Each level is painted from the outlines, so a coarse one is quick to show."""
-    bounds = shapely.bounds(polygons)
-    corners = np.stack([apply_matrix(grid.to_pixels, bounds[:, pair]) for pair in ([0, 1], [0, 3], [2, 1], [2, 3])])
-    boxes = np.hstack([corners.min(axis=0), corners.max(axis=0)])
+    boxes = transformed_bounds(grid.to_pixels, shapely.bounds(polygons))
     batches = np.array_split(polygons, len(polygons) // 100_000 + 1)  # a million Points at once take 0.2 GB
     centres = apply_matrix(grid.to_pixels, np.vstack([shapely.get_coordinates(shapely.centroid(b)) for b in batches]))
     owned = _distinct_pixels(centres, grid.shape)

@@ -64,6 +64,14 @@ class Placement:
         column, row = self.to_pixels(xy).T
         return is_inside(self.shape, row, column)
 
+    def covers(self, grid: Grid) -> Bools:
+        """Which of the grid's pixel centres lie on the rectangle."""
+        return _nearest(np.ones((1, 1), np.uint8), self.matrix @ np.diag([*self.shape[::-1], 1]), grid) > 0
+
+    def nearest(self, plane: NDArray[Pixel], corner: tuple[int, int], grid: Grid) -> NDArray[Pixel]:
+        """The value under each of the grid's pixel centres, of a piece that starts at the column and row `corner`."""
+        return _nearest(plane, self.matrix @ np.array([[1, 0, corner[0]], [0, 1, corner[1]], [0, 0, 1]]), grid)
+
     def span(self, box: Box, block: Sequence[int]) -> tuple[range, range]:
         """The rows and columns under `box`, in whole blocks and with four to spare for interpolation."""
         x0, y0, x1, y1 = bounds_of(self.to_pixels(np.array(list(product(box[::2], box[1::2])))))
@@ -138,7 +146,7 @@ class Cutout:
         return np.stack([averaged(np.ascontiguousarray(plane), matrix, *grid.shape, samples) for plane in pixels])
 
 
-def nearest(plane: NDArray[Pixel], matrix: Floats, grid: Grid) -> NDArray[Pixel]:
+def _nearest(plane: NDArray[Pixel], matrix: Floats, grid: Grid) -> NDArray[Pixel]:
     """The value of a plane that `matrix` places, under each of the grid's pixel centres; zero outside it."""
     if not plane.size:
         return np.zeros(grid.shape, plane.dtype)

@@ -27,6 +27,12 @@ def rasterize_through(polygons: Objects, ids: Ints, matrix: Floats, shape: tuple
     return np.r_[[0], ids].astype(np.uint32)[image]
 
 
+def transformed_bounds(matrix: Floats, bounds: Floats) -> Floats:
+    """The (n, 4) boxes round (n, 4) boxes after an affine map."""
+    corners = np.stack([apply_matrix(matrix, bounds[:, pair]) for pair in ([0, 1], [0, 3], [2, 1], [2, 3])])
+    return np.hstack([corners.min(axis=0), corners.max(axis=0)])
+
+
 def apply_matrix(matrix: Floats, xy: Numbers) -> Floats:
     """An affine map of (n, 2) points. No matrix product: its rounding would depend on n, and so on the tiling."""
     return xy[:, :1] * matrix[:2, 0] + xy[:, 1:] * matrix[:2, 1] + matrix[:2, 2]
