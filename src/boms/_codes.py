@@ -40,15 +40,20 @@ def encode(values: Values) -> tuple[NDArray[np.int32], NDArray[np.object_]]:
     return recode(codes, np.where(texts == "", -1, np.searchsorted(names, texts)), -1), names
 
 
-def encode_ids(values: Values) -> tuple[NDArray[np.int32], NDArray[np.integer | np.floating | np.bool_ | np.object_]]:
-    """Codes 1..n into the sorted distinct ids, and 0 for any spelling of "unassigned"."""
+def encode_ids(
+    values: Values, *, keep_zero: bool = False
+) -> tuple[NDArray[np.int32], NDArray[np.integer | np.floating | np.bool_ | np.object_]]:
+    """Codes 1..n into the sorted distinct ids, and 0 for any spelling of "unassigned", such as 0 unless it is kept."""
     codes, distinct = _factorize(values)
     distinct = distinct.infer_objects()
     if distinct.dtype.kind in "iufb":
-        real = np.asarray((distinct != 0) & (distinct != -1))
+        real = np.asarray(
+            ((distinct != 0) | (keep_zero and distinct.dtype.kind != "b")) & ~distinct.isin([-1, 2**32 - 1])
+        )
     else:
         distinct = pd.Index([as_text(value) for value in distinct], dtype=object)
-        real = ~distinct.str.strip().str.lower().isin(UNASSIGNED_MARKS) if len(distinct) else np.zeros(0, bool)
+        marks = UNASSIGNED_MARKS - {"0", "0.0"} if keep_zero else UNASSIGNED_MARKS
+        real = ~distinct.str.strip().str.lower().isin(marks) if len(distinct) else np.zeros(0, bool)
     real &= np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:] > 0
     ids, position = np.unique(np.asarray(distinct[real]), return_inverse=True)
     table = np.zeros(len(distinct), np.int32)

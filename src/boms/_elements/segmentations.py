@@ -1,6 +1,6 @@
 """Any segmentation, whatever form it is stored in, as one cell per molecule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask
@@ -10,23 +10,20 @@ import pandas as pd
 from geopandas import GeoDataFrame
 from spatialdata import SpatialData
 from spatialdata.models import get_axes_names
-from spatialdata.transformations import get_transformation
 
-from boms._codes import as_text, encode, encode_ids, recode
+from boms._codes import encode, encode_ids, recode
 from boms._elements.lookup import find_points, require_column
 from boms._elements.points.columns import concatenate, read_columns
+from boms._elements.points.ids import GroupKind, cell_codes, field_columns, sample_columns, split_by_group
 from boms._elements.points.molecules import Molecules
 from boms._elements.rasters.reading import pyramid
 from boms._elements.runs.record import Run, runs
-from boms._elements.transforms import shared_system, to_system
+from boms._elements.transforms import matrix_between, shared_systems
 from boms._keys import ResultKeys
 from boms._log import logger
 from boms._method.geometry.containment import containing_shape
 from boms._method.geometry.polygons import apply_matrix
 from boms._types import Column, Floats, Ints, Numbers
-
-# An id whose molecules spread over this many cell radii names several cells.
-_SPREAD_OF_REUSED_ID = 4
 
 
 def find_run(sdata: SpatialData, key: str) -> Run | None:
@@ -57,8 +54,7 @@ def label_column(sdata: SpatialData, key: str, points_keys: Sequence[str]) -> st
     """The points column that holds segmentation `key`; None if it is a shapes or labels element."""
     if not isinstance(key, str):
         raise TypeError(f"A segmentation is given by its name, got {type(key).__name__}.")
-    first, *others = (sdata.points[name].columns for name in points_keys)
-    columns = [name for name in first if all(name in other for other in others)]
+    columns = _shared_columns(sdata, points_keys)
     if key in columns:
         return key
     if key in sdata.shapes or key in sdata.labels:
@@ -83,15 +79,21 @@ def molecule_labels(
 
     `key` is a points column, a shapes or labels element, or a run's `key_added`, tried in that order. A column is read
     unless `molecules.columns` has it. The ids of shapes are their whole index, in order, also where no molecule lies
-    inside. Ids that start again in each field of view become "<field>_<id>"; `field_key` names the column of fields
-    where they are neither separate elements nor in `fov`.
+    inside. Ids that start again in each sample or field of view become "<group>_<id>". `field_key` names a column of
+    such groups that `grouping_columns` does not find.
     """
     column = label_column(sdata, key, molecules.points_keys)
     if column is not None:
-        codes, ids = encode_ids(_column(sdata, column, molecules))
+        values = _column(sdata, column, molecules)
         if find_run(sdata, column) is not None:
-            return codes, ids
-        return _separate_fields(sdata, column, molecules, codes, ids, field_key)
+            return encode_ids(values)
+        codes, ids = cell_codes(values, molecules.xy)
+        for what, kind, group, names in _groupings(sdata, column, molecules, field_key):
+            n_ids = len(ids)
+            codes, ids = split_by_group(codes, ids, group, names, molecules.xy, kind)
+            if len(ids) > n_ids:
+                logger.info("The ids in %r start again in each %s, whose name now precedes them.", column, what)
+        return codes, ids
 
     matrix = points_to_element(sdata, key, molecules, coordinate_system)
     with np.errstate(invalid="ignore"):  # infinite positions
@@ -110,21 +112,9 @@ def molecule_labels(
 def points_to_element(sdata: SpatialData, key: str, molecules: Molecules, coordinate_system: str | None) -> Floats:
     """The 3 x 3 matrix from `molecules.xy` to the own frame of a shapes or labels element."""
     points = sdata.points[molecules.points_keys[0]]
-    element = pyramid(sdata.labels[key])[0] if key in sdata.labels else sdata.shapes[key]
-    if not get_transformation(points, get_all=True).keys() & get_transformation(element, get_all=True).keys():
+    if not shared_systems([points, sdata[key]]):
         raise ValueError(f"{key!r} shares no coordinate system with the points {molecules.points_keys[0]!r}.")
-    system = shared_system([points, element], coordinate_system)
-    return np.linalg.solve(to_system(element, system), to_system(points, system))
-
-
-def centres(xy: Floats, codes: Ints, n_cells: int, count: Ints | None = None) -> Floats:
-    """The (n_cells, 2) mean position of each cell's molecules; NaN for a cell that has none with a position."""
-    codes = np.where(np.isfinite(xy).all(axis=1), codes, 0)
-    sums = np.column_stack(
-        [np.bincount(codes, axis if count is None else axis * count, n_cells + 1)[1:] for axis in xy.T]
-    )
-    with np.errstate(invalid="ignore"):
-        return sums / np.bincount(codes, count, n_cells + 1)[1:, None]
+    return matrix_between(points, sdata[key], coordinate_system)
 
 
 def _column(sdata: SpatialData, name: str, molecules: Molecules) -> pd.Series:
@@ -133,53 +123,38 @@ def _column(sdata: SpatialData, name: str, molecules: Molecules) -> pd.Series:
     return concatenate([read_columns(sdata.points[key], [name]) for key in molecules.points_keys])[name]
 
 
-def _fields(sdata: SpatialData, molecules: Molecules, field_key: str | None) -> tuple[Ints, Column] | None:
-    """Each molecule's field of view as codes, and the fields' names."""
-    elements = [sdata.points[key] for key in molecules.points_keys]
-    if field_key is None:
-        if len(elements) > 1:
-            return np.repeat(np.arange(len(elements), dtype=np.int32), molecules.lengths), np.array(
-                molecules.points_keys
-            )
-        field_key = next((name for name in elements[0].columns if str(name).lower() == "fov"), None)
-        if field_key is None:
-            return None
-    for points in elements:
-        require_column(points, field_key, "field_key")
-    codes, names = encode(_column(sdata, field_key, molecules))
-    return np.where(codes < 0, len(names), codes), np.append(names, "unknown")
+def grouping_columns(sdata: SpatialData, points_keys: Sequence[str]) -> dict[str, GroupKind]:
+    """The points columns in each of whose values cell ids may start again: samples first, then fields of view."""
+    columns = _shared_columns(sdata, points_keys)
+    of_runs = {run.params.get("sample_key") for run in runs(sdata) if points_keys[0] in run.points}
+    kinds: dict[str, GroupKind] = {name: "separate" for name in columns if name in of_runs}
+    kinds.update({name: "sample" for name in sample_columns(columns) if name not in kinds})
+    kinds.update({name: "field" for name in field_columns(columns) if name not in kinds})
+    return kinds
 
 
-def _separate_fields(
-    sdata: SpatialData, column: str, molecules: Molecules, codes: Ints, ids: Column, field_key: str | None
-) -> tuple[Ints, Column]:
-    fields = _fields(sdata, molecules, field_key)
-    if fields is None:
-        return codes, ids
-    field, names = fields
-    piece, pairs = encode_ids(np.where(codes > 0, field.astype(np.int64) * len(ids) + codes, 0))
-    if len(pairs) == len(ids):
-        return codes, ids
-    field_of_piece, id_of_piece = np.divmod(pairs - 1, len(ids))
-
-    # CosMx numbers cells per field, whereas MERSCOPE has a `fov` column too, but one id for a cell across a border.
-    if field_key is None:
-        in_several = np.bincount(id_of_piece) > 1
-        together = _radii(molecules.xy, codes, len(ids))[in_several]
-        apart = _radii(molecules.xy, piece, len(pairs))
-        if np.median(together) <= _SPREAD_OF_REUSED_ID * np.quantile(apart, 0.75):
-            return codes, ids
-    logger.info("The ids in %r start again in each %s, whose name now precedes them.", column, field_key or "field")
-    joined = [f"{name}_{as_text(id_)}" for name, id_ in zip(names[field_of_piece], ids[id_of_piece], strict=True)]
-    return piece, np.array(joined, dtype=object)
+def _shared_columns(sdata: SpatialData, points_keys: Sequence[str]) -> list[str]:
+    first, *others = (sdata.points[name].columns for name in points_keys)
+    return [name for name in first if all(name in other for other in others)]
 
 
-def _radii(xy: Floats, codes: Ints, n_cells: int) -> Floats:
-    """The root-mean-square distance of each cell's molecules from their centre."""
-    placed = (codes > 0) & np.isfinite(xy).all(axis=1)
-    xy, codes = xy[placed], codes[placed]
-    squares = ((xy - centres(xy, codes, n_cells)[codes - 1]) ** 2).sum(axis=1)
-    return np.sqrt(np.bincount(codes - 1, squares, n_cells) / np.bincount(codes - 1, minlength=n_cells).clip(1))
+def _groupings(
+    sdata: SpatialData, column: str, molecules: Molecules, field_key: str | None
+) -> Iterator[tuple[str, GroupKind, Ints, Column]]:
+    """Each way to group the molecules: what it is called, its kind, each molecule's group and the groups' names."""
+    keys = molecules.points_keys
+    kinds = grouping_columns(sdata, keys)
+    if field_key is not None:
+        for key in keys:
+            require_column(sdata.points[key], field_key, "field_key")
+        kinds = {field_key: "separate", **{name: kind for name, kind in kinds.items() if name != field_key}}
+    elif len(keys) > 1:
+        element = np.repeat(np.arange(len(keys), dtype=np.int32), molecules.lengths)
+        yield "points element", "field", element, np.array(keys)
+    for name, kind in kinds.items():
+        if name != column:
+            codes, names = encode(_column(sdata, name, molecules))
+            yield name, kind, np.where(codes < 0, len(names), codes), np.append(names, "unknown")
 
 
 def _shape_at(shapes: GeoDataFrame, xy: Floats) -> Ints:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from boms._codes import as_text, encode_ids
 from boms._elements.points.columns import each_partition
+from boms._elements.points.ids import zero_is_a_cell
 from boms._elements.points.loaders import NucleusIds
 from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid
@@ -28,6 +29,7 @@ class ColumnIds:
 
     flag: str | None
     id: str | None
+    keep_zero: bool = False  # whether 0 is an id like any other
 
     @property
     def columns(self) -> list[str]:
@@ -36,7 +38,9 @@ class ColumnIds:
     def __call__(self, frame: pd.DataFrame) -> Ints:
         values = np.ones(len(frame), np.int64)
         if self.id is not None:
-            values *= _by_name(frame[self.id], lambda names: pd.util.hash_array(names).view(np.int64) | 1)
+            values *= _by_name(
+                frame[self.id], lambda names: pd.util.hash_array(names).view(np.int64) | 1, self.keep_zero
+            )
         if self.flag is not None:
             values *= _by_name(frame[self.flag], lambda names: np.array([_word(name) in _NUCLEAR for name in names]))
         return values
@@ -46,8 +50,8 @@ def _word(name: str) -> str:
     return name.strip().lower()
 
 
-def _by_name(column: pd.Series, convert: Callable[[Objects], Column]) -> Ints:
-    codes, distinct = encode_ids(column)
+def _by_name(column: pd.Series, convert: Callable[[Objects], Column], keep_zero: bool = False) -> Ints:
+    codes, distinct = encode_ids(column, keep_zero=keep_zero)
     names = np.array([as_text(value) for value in distinct], dtype=object)
     return np.r_[0, convert(names).astype(np.int64)][codes]
 
@@ -55,7 +59,7 @@ def _by_name(column: pd.Series, convert: Callable[[Objects], Column]) -> Ints:
 def interpret_column(points: dd.DataFrame, name: str) -> ColumnIds:
     """Whether a column holds ids or flags, and for flags which cell id tells the nuclei apart."""
     if not _holds_flags(points, name):
-        return ColumnIds(None, name)
+        return ColumnIds(None, name, zero_is_a_cell(points, name))
     for other in points.columns:
         if str(other).lower() in _CELL_IDS and marks_any(points, ids := ColumnIds(name, other)):
             return ids

@@ -148,9 +148,7 @@ def _comparison(sdata: SpatialData, run: Run, reference: str | None) -> tuple[pd
     note = "The data hold no vendor's cells. The argument “reference” names any other segmentation."
     for name in names:
         try:
-            scores = compare(
-                sdata, [name, run.key], b1=limit, b2=limit, field_key=run.params.get("sample_key"), **reading
-            )
+            scores = compare(sdata, [name, run.key], b1=limit, b2=limit, **reading)
         except ValueError as error:
             if reference != "auto":
                 raise

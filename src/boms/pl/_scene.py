@@ -15,7 +15,14 @@ from boms._elements.points.counts import find_count_key
 from boms._elements.points.molecules import read_molecules
 from boms._elements.points.regions import as_box, cropped, holds, longest_side, tissue_box
 from boms._elements.runs.record import Run, runs
-from boms._elements.segmentations import find_run, label_column, molecule_labels, params_of, segmented_points
+from boms._elements.segmentations import (
+    find_run,
+    grouping_columns,
+    label_column,
+    molecule_labels,
+    params_of,
+    segmented_points,
+)
 from boms._elements.transforms import shared_system, to_system
 from boms._method.geometry.boxes import Box, padded
 from boms._types import Bools, Column, Floats, Ints, Objects
@@ -70,7 +77,7 @@ class Scene:
 
         source, box = sdata, None if region is None else as_box(region)
         if box is not None:
-            needed = {*columns, feature_key, "qv", "is_gene", "fov", "FOV"}
+            needed = {*columns, feature_key, "qv", "is_gene", *grouping_columns(sdata, points_keys)}
             needed.update(filter(None, (find_count_key(points, count_key) for points in elements)))
             source = cropped(sdata, points_keys, _with_margin(box), columns=needed, coordinate_system=coordinate_system)
         molecules = read_molecules(

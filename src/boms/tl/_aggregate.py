@@ -12,10 +12,10 @@ from spatialdata.models import TableModel
 from boms import _keys
 from boms._codes import as_text
 from boms._elements.lookup import refuse_taken_name
+from boms._elements.points.ids import centres
 from boms._elements.points.molecules import Exclude, Molecules, read_molecules
 from boms._elements.runs.record import runs
 from boms._elements.segmentations import (
-    centres,
     count_key_for,
     find_run,
     label_column,

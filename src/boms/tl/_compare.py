@@ -51,7 +51,8 @@ def compare(
         Where points and shapes or labels meet: by default the only one they share, else ``"global"``.
     field_key
         A points column, such as the sample, in each of whose values a label column's ids start again. Ids that repeat
-        per ``fov`` or per points element are recognised without it.
+        per ``fov``, per points element, per `sample_key` of a run or per a column such as ``sample`` or ``donor`` are
+        recognised without it.
 
     Returns
     -------
