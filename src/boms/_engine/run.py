@@ -96,7 +96,7 @@ def _load(executor: Executor, loaders: Sequence[RowLoader]) -> tuple[list[Handle
 
 def _check_census(census: Census, options: Options) -> None:
     reasons = {
-        "rows have no gene, position or count, are below `min_qv` or masked, and stay unassigned": census.n_invalid_rows,
+        "rows lack a gene, position or count, are below `min_qv` or masked, and stay unassigned": census.n_invalid_rows,
         "molecules are control probes or excluded": census.n_controls,
     }
     left_out = "; ".join(f"{n:,} {reason}" for reason, n in reasons.items() if n)
