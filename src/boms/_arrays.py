@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from boms._checks import POSITIVE, Rule, check, is_number
 from boms._engine.blocks import Rows
 from boms._engine.parameters import Options
 from boms._engine.run import Segmentation, run
@@ -151,8 +152,7 @@ def seg_for_polygons(x: ArrayLike, y: ArrayLike, seg: ArrayLike, h: float, thres
     thresh_val
         A molecule stays if its density reaches its cell's mean over this.
     """
-    if not (0 < h < np.inf and thresh_val > 0):
-        raise ValueError(f"`h` and `thresh_val` must be positive numbers, got {h!r} and {thresh_val!r}.")
+    check(h=(h, POSITIVE), thresh_val=(thresh_val, Rule(lambda value: is_number(value) and value > 0, "above 0")))
     xy = np.column_stack(_positions(x=x, y=y))
     codes, _ = _gene_codes(seg, x, "seg")
     return np.where(lies_densely(xy, codes, h, thresh_val), np.maximum(seg, 0), 0).astype(np.int32)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from boms._checks import check, number
+from boms._checks import Rule, check, is_number, number
 from boms._codes import as_text, encode, encode_ids
 from boms._log import logger
 from boms._method import agreement
@@ -106,9 +106,8 @@ def f1(
     float
         Twice the number of matches over the number of cells in both, from 0 to 1.
     """
-    check(min_molecules=(min_molecules, number(0)))
-    if not 0.5 <= min_iou < 1:
-        raise ValueError(f"`min_iou` must be at least 0.5 and below 1, got {min_iou!r}.")
+    unambiguous = Rule(lambda value: is_number(value) and 0.5 <= value < 1, "at least 0.5 and below 1")
+    check(min_molecules=(min_molecules, number(0)), min_iou=(min_iou, unambiguous))
     codes = (encode_ids(values)[0] for values in _aligned(reference=reference, labels=labels))
     score = agreement.matched_f1(agreement.contingency(*codes), min_molecules, min_iou, complete)
     if score is None:

@@ -1,6 +1,6 @@
 """Finding elements, columns and the coordinate system that they share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import dask.dataframe as dd
 import numpy as np
@@ -9,10 +9,19 @@ from spatialdata import SpatialData
 from boms._vendors import GENE_COLUMNS
 
 
-def find_points(sdata: SpatialData, points_key: str | Sequence[str] | None = None) -> list[str]:
-    """The named points elements, or the only one."""
+def require_sdata(sdata: object) -> None:
+    """Refuse anything but a SpatialData."""
     if not isinstance(sdata, SpatialData):
         raise TypeError(f"Expected a SpatialData, got {type(sdata).__name__}. `boms.io.read` makes one from a table.")
+
+
+def element_names(sdata: SpatialData) -> list[str]:
+    return [name for _, name, _ in sdata.gen_elements()]
+
+
+def find_points(sdata: SpatialData, points_key: str | Sequence[str] | None = None) -> list[str]:
+    """The named points elements, or the only one."""
+    require_sdata(sdata)
     available = list(sdata.points)
     if not available:
         raise ValueError("`sdata` has no points element, so no molecules. `boms.io.read` loads a transcript table.")
@@ -48,10 +57,3 @@ def find_feature_key(points: dd.DataFrame, feature_key: str | None = None) -> st
         if name.lower() in columns:
             return columns[name.lower()]
     raise ValueError(f"No gene column found among {list(points.columns)}. Name it with `feature_key`.")
-
-
-def refuse_taken_name(name: str, existing: Iterable[str], what: str) -> None:
-    """Refuse a `name` that is among `existing` in any letter case, as stores on some file systems ignore it."""
-    for other in existing:
-        if str(other).lower() == name.lower():
-            raise ValueError(f"{name!r} would replace the {what} {other!r}. Choose another `key_added`.")

@@ -14,18 +14,23 @@ from geopandas import GeoDataFrame
 from spatialdata import SpatialData
 from spatialdata.models import ShapesModel, TableModel
 from spatialdata.transformations import Affine, get_transformation
+from xarray import DataArray, DataTree
 
 from boms import _keys
 from boms._elements.points.columns import with_columns
-from boms._elements.rasters.labels import image_grid, lazy_labels, own_grid
+from boms._elements.rasters.labels import PixelGrid, image_grid, lazy_labels, own_grid
 from boms._elements.runs.record import Run
-from boms._elements.transforms import shared_system, to_system
+from boms._elements.transforms import matrix_between, to_system
 from boms._engine.run import Segmentation
 from boms._types import Column, Ints, Objects
 
 
 def build_results(
-    sdata: SpatialData, found: Segmentation, n_partitions: Mapping[str, int], params: dict[str, Any], images: Sequence
+    sdata: SpatialData,
+    found: Segmentation,
+    n_partitions: Mapping[str, int],
+    params: dict[str, Any],
+    images: Sequence[DataArray | DataTree],
 ) -> tuple[Run, dict[str, Any]]:
     """The run's record, and its elements by name. The raster takes the grid of the first of `images` that suits."""
     keys = _keys.ResultKeys(params["key_added"])
@@ -93,10 +98,11 @@ def _placement(points: dd.DataFrame, sample: str | None, system: str | None) -> 
     return {sample: placement.get(system or "global", next(iter(placement.values())))}
 
 
-def _grid_of(image: Any, polygons: Objects, points: dd.DataFrame, system: str | None) -> Any:
+def _grid_of(
+    image: DataArray | DataTree, polygons: Objects, points: dd.DataFrame, system: str | None
+) -> PixelGrid | None:
     try:
-        system = shared_system([points, image], system)
-        to_pixels = np.linalg.solve(to_system(image, system), to_system(points, system))
+        to_pixels = matrix_between(points, image, system)
     except ValueError:  # the image is not placed against the points
         return None
     return image_grid(polygons, image, to_pixels)

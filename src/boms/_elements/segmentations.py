@@ -1,7 +1,6 @@
 """Any segmentation, whatever form it is stored in, as one cell per molecule."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import dask
 import dask.array as da
@@ -12,12 +11,13 @@ from spatialdata import SpatialData
 from spatialdata.models import get_axes_names
 
 from boms._codes import encode, encode_ids, recode
-from boms._elements.lookup import find_points, require_column
+from boms._elements.lookup import find_points, require_column, require_sdata
 from boms._elements.points.columns import concatenate, read_columns
 from boms._elements.points.ids import GroupKind, cell_codes, field_columns, sample_columns, split_by_group
 from boms._elements.points.molecules import Molecules
 from boms._elements.rasters.reading import pyramid
-from boms._elements.runs.record import Run, runs
+from boms._elements.runs.lookup import find_run, first_run
+from boms._elements.runs.record import runs
 from boms._elements.transforms import matrix_between, shared_systems
 from boms._keys import ResultKeys
 from boms._log import logger
@@ -26,27 +26,17 @@ from boms._method.geometry.polygons import apply_matrix
 from boms._types import Column, Floats, Ints, Numbers
 
 
-def find_run(sdata: SpatialData, key: str) -> Run | None:
-    """The run that `key` names, by its `key_added` or by its column of ids."""
-    return next((run for run in runs(sdata) if key in (run.key, ResultKeys(run.key).cell)), None)
-
-
 def segmented_points(sdata: SpatialData, keys: Sequence[str], points_key: str | Sequence[str] | None) -> list[str]:
     """The named points elements, else those that a run among `keys` segmented, else the only one."""
-    if points_key is None and isinstance(sdata, SpatialData):
-        points_key = next((run.points for key in keys if (run := find_run(sdata, key))), None)
+    require_sdata(sdata)
+    if points_key is None and (run := first_run(sdata, keys)):
+        points_key = run.points
     return find_points(sdata, points_key)
-
-
-def params_of(sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str]) -> dict[str, Any]:
-    """The parameters of the first run among `keys`, else of the first on these points; empty if there is none."""
-    named = (find_run(sdata, key) for key in keys)
-    return next((run.params for run in (*named, *runs(sdata)) if run and points_keys[0] in run.points), {})
 
 
 def count_key_for(sdata: SpatialData, keys: Sequence[str], count_key: str | None) -> str | None:
     """With "auto", rows count as they did in the first run among `keys`."""
-    run = next(filter(None, (find_run(sdata, key) for key in keys)), None)
+    run = first_run(sdata, keys)
     return run.params.get("count_key", "auto") if run and count_key == "auto" else count_key
 
 

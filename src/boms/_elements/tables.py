@@ -1,6 +1,5 @@
 """Finding cell-by-gene tables, and reading what they hold without changing it."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,7 +8,8 @@ from anndata import AnnData
 from scipy import sparse
 from spatialdata import SpatialData
 
-from boms._elements.lookup import refuse_taken_name
+from boms._checks import check_new_name
+from boms._elements.runs.lookup import find_run
 from boms._elements.runs.record import runs
 from boms._keys import UNS, ResultKeys
 from boms._types import Bools, Ints
@@ -33,7 +33,8 @@ def find_table(data: SpatialData | AnnData, table_key: str | None = None) -> Ann
         if len(candidates) > 1:
             raise ValueError(f"There are several tables: {candidates}. Name one with `table_key`.")
         return data.tables[candidates[0]]
-    for name in (table_key, ResultKeys(table_key).table):
+    run = find_run(data, table_key)
+    for name in (table_key, ResultKeys(run.key if run else table_key).table):
         if name in data.tables:
             return data.tables[name]
     raise ValueError(f"No table {table_key!r} among {list(data.tables)}. `boms.tl.aggregate` makes one.")
@@ -56,13 +57,11 @@ def find_tables(data: SpatialData | Mapping[str, AnnData], keys: Sequence[str] |
 
 def check_new_column(table: AnnData, name: str) -> None:
     """Refuse a `key_added` that a store cannot hold, or that would break the table's link or a run's own results."""
-    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]*\w[\w.-]*", name) or name.startswith("__"):
-        raise ValueError(f"`key_added` must consist of letters, digits, '_', '-' and '.', got {name!r}.")
+    check_new_name(name, (other for other in table.obs.columns if other != name), "column")
     link = table.uns.get("spatialdata_attrs", {})
     reserved = {UNS, "spatialdata_attrs", "neighbors", link.get("region_key"), link.get("instance_key")}
     if name in reserved:
         raise ValueError(f"`key_added`: the table needs {name!r} for itself. Choose another name.")
-    refuse_taken_name(name, (other for other in table.obs.columns if other != name), "column")
 
 
 def read_matrix(table: AnnData, layer: str | None) -> sparse.csr_matrix:

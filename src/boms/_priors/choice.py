@@ -10,7 +10,7 @@ from spatialdata.models import SpatialElement
 
 from boms._elements.points.columns import each_partition
 from boms._elements.rasters.reading import Raster
-from boms._elements.runs.record import runs
+from boms._elements.runs.lookup import result_names
 from boms._elements.transforms import matrix_between, shared_system, shared_systems
 from boms._log import logger
 from boms._method.geometry.boxes import bounds_of
@@ -109,7 +109,7 @@ def _named(
 
 def _nucleus_names(sdata: SpatialData, points: dd.DataFrame) -> list[str]:
     """Outlines before masks, which are slower to read, and both before columns, which lack the nuclei's shapes."""
-    own = {name for run in runs(sdata) for name in (*run.elements, *run.columns)}
+    own = result_names(sdata)
     elements = [name for kind in (sdata.shapes, sdata.labels) for name in sorted(kind)]
     columns = sorted((name for name in points.columns if _NUCLEUS_COLUMN.fullmatch(str(name))), key=_is_flag_name)
     names = [name for name in elements if _NUCLEI.search(name) and not _NOT_OUTLINES.search(name)] + columns

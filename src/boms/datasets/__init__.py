@@ -10,6 +10,7 @@ from spatialdata.models import Image2DModel, PointsModel, ShapesModel, TableMode
 from spatialdata.transformations import Affine
 
 from boms import _keys
+from boms._checks import check, integer, number
 from boms._types import Floats, Ints, Objects
 from boms.datasets import _simulation as simulation
 
@@ -64,11 +65,13 @@ def tissue(
         ``"true_table"``
             The cells' counts, with ``obs["cell_type"]``, ``obs["shows_in_image"]`` and ``obsm["spatial"]``.
     """
-    _check_range("n_cells", n_cells, 1)
-    _check_range("n_genes", n_genes, simulation.N_MARKERS)
-    _check_range("molecules_per_cell", molecules_per_cell, 1)
-    _check_range("background", background, 0)
-    _check_range("hidden_nuclei", hidden_nuclei, 0, 1)
+    check(
+        n_cells=(n_cells, integer(1)),
+        n_genes=(n_genes, integer(simulation.N_MARKERS)),
+        molecules_per_cell=(molecules_per_cell, number(1)),
+        background=(background, number(0)),
+        hidden_nuclei=(hidden_nuclei, number(0, 1)),
+    )
 
     rng = np.random.default_rng(seed)
     cells = simulation.place_cells(rng, n_cells)
@@ -116,7 +119,7 @@ def reference(n_cells: int = 600, *, seed: int = 0) -> AnnData:
     AnnData
         Raw counts in ``X`` and the annotation in ``obs["cell_type"]``.
     """
-    _check_range("n_cells", n_cells, 1)
+    check(n_cells=(n_cells, integer(1)))
     rng = np.random.default_rng([seed, 1])
     genes, levels = simulation.gene_profiles(_REFERENCE_GENES)
     captured = rng.permutation(np.flatnonzero(np.arange(len(genes)) % 7 != 6))
@@ -158,9 +161,3 @@ def _molecule_table(
 def _typed_table(counts: Ints, genes: Objects, kind: Ints, names: Objects) -> AnnData:
     obs = pd.DataFrame({"cell_type": pd.Categorical.from_codes(kind, simulation.TYPES)}, index=names)
     return AnnData(sparse.csr_matrix(counts.astype(np.int32)), obs=obs, var=pd.DataFrame(index=genes))
-
-
-def _check_range(name: str, value: float, low: float, high: float = np.inf) -> None:
-    if not low <= value <= high:
-        allowed = f"at least {low}" if high == np.inf else f"between {low} and {high}"
-        raise ValueError(f"{name} must be {allowed}, not {value!r}.")

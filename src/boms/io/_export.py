@@ -11,7 +11,6 @@ from boms._log import logger
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
-    from boms._elements.runs.record import Run
 
 FORMATS = ("h5ad", "10x", "geojson", "parquet", "csv", "xeniumranger")
 
@@ -70,7 +69,9 @@ def export(
     format = _find_format(Path(path), format)
     if format != "geojson" and (image_key is not None or shapes_key is not None):
         raise ValueError(f"`image_key` and `shapes_key` apply to GeoJSON only, not to {format!r}.")
-    run = _find_run(sdata, key)
+    from boms._elements.runs.lookup import require_run
+
+    run = require_run(sdata, key)
     with atomic_output(path, overwrite=overwrite) as draft:
         match format:
             case "h5ad":
@@ -100,20 +101,3 @@ def _find_format(path: Path, format: str | None) -> str:
     if by_suffix not in (None, name):
         raise ValueError(f"`format` is {format!r}, but the name {path.name!r} says {by_suffix!r}. Change one of them.")
     return name
-
-
-def _find_run(sdata: SpatialData, key: str | None) -> Run:
-    from spatialdata import SpatialData
-
-    from boms._elements.runs.record import runs
-
-    if not isinstance(sdata, SpatialData):
-        raise TypeError(f"Expected a SpatialData, got {type(sdata).__name__}.")
-    found = {run.key: run for run in runs(sdata)}
-    if not found:
-        raise ValueError("There is no segmentation to export. Run `boms.tl.segment` first.")
-    if key is None and len(found) > 1:
-        raise ValueError(f"There are several segmentations: {list(found)}. Choose one with `key`.")
-    if key is not None and key not in found:
-        raise ValueError(f"`key`: no segmentation {key!r}. There are: {list(found)}.")
-    return found[next(iter(found)) if key is None else key]

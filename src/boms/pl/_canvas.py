@@ -11,6 +11,7 @@ from matplotlib.image import AxesImage
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from scipy import ndimage
 
+from boms._checks import check, integer
 from boms._elements.points.regions import longest_side
 from boms._method.geometry.boxes import Box
 from boms._method.scale.spacing import neighbourhood_radius
@@ -59,8 +60,7 @@ def panel_grid(box: Box, n: int, ncols: int, ax: Any = None, side: float = 4.5, 
     """The `n` axes in `ax`, else those of a new figure, which zoom together. `heading` is a title's inches."""
     if ax is not None:
         return given_axes(ax, n)
-    if ncols < 1:
-        raise ValueError(f"`ncols` must be at least 1, got {ncols!r}.")
+    check(ncols=(ncols, integer(1)))
     ncols = min(ncols, n)
     nrows, (width, height) = -(-n // ncols), panel_size(box, side)
     figure = new_figure((ncols * width, nrows * (height + heading)))

@@ -12,11 +12,12 @@ from spatialdata import SpatialData
 
 from boms._codes import as_text, encode_ids
 from boms._elements.points.regions import longest_side
-from boms._elements.segmentations import apply_matrix, find_run, params_of
+from boms._elements.runs.lookup import find_run, params_of
 from boms._keys import INSTANCE, ResultKeys
 from boms._log import logger
 from boms._method.geometry.boxes import padded
 from boms._method.geometry.outlines import outlines
+from boms._method.geometry.polygons import apply_matrix
 from boms._method.scale.spacing import neighbourhood_radius
 from boms._types import Floats, Ints, Objects
 from boms.pl import _colors

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from spatialdata import SpatialData
 
+from boms._checks import check, integer
 from boms._elements.points.regions import as_box, holds, longest_side, square_around, typical_square
-from boms._elements.segmentations import params_of
+from boms._elements.runs.lookup import params_of, require_run
 from boms._engine.blocks import Rows
 from boms._engine.parameters import Options, estimate_radius
 from boms._engine.run import run
@@ -23,7 +24,7 @@ from boms._priors.choice import find_prior
 from boms.pl._canvas import axes_for, finish
 from boms.pl._layers import Paint, draw_molecules
 from boms.pl._rasters import draw_image, find_image
-from boms.pl._scene import Scene, only_run, points_to_show
+from boms.pl._scene import Scene, points_to_show
 
 _CONTEXT = 100_000  # molecules from which a missing parameter is estimated
 _HALO = 4  # bandwidths beyond which molecules no longer affect a path
@@ -79,12 +80,11 @@ def trajectories(
     -------
     matplotlib.axes.Axes
     """
-    if not isinstance(n_paths, int | np.integer) or n_paths < 1:
-        raise ValueError(f"`n_paths` must be a positive integer, got {n_paths!r}.")
+    check(n_paths=(n_paths, integer(1)))
     given: dict[str, Any] = dict(zip(_SHIFT, (spatial_bandwidth, range_bandwidth, n_neighbors, n_iter), strict=True))
     given = {name: value for name, value in given.items() if value is not None}
     Options(**given)
-    keys = [] if key is None else [only_run(sdata, key).key]
+    keys = [] if key is None else [require_run(sdata, key).key]
     reading = {"points_key": points_key, "feature_key": feature_key, "coordinate_system": coordinate_system}
     whole, params, context = _read(sdata, keys, region, sample=sample, **reading)
     settings = {name: params[name] for name in _SHIFT if name in params} | given

@@ -17,9 +17,11 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 from spatialdata import SpatialData
 
+from boms._checks import check, integer
 from boms._codes import encode
 from boms._elements.points.regions import square_around, tissue_box
-from boms._elements.runs.record import Run, runs
+from boms._elements.runs.lookup import require_run, result_names
+from boms._elements.runs.record import Run
 from boms._elements.segmentations import label_column
 from boms._files import StrPath, atomic_output, refuse_existing
 from boms._keys import UNS, ResultKeys
@@ -29,7 +31,7 @@ from boms.pl import _scores
 from boms.pl._canvas import axes_for, finish, panel_size, plain
 from boms.pl._layers import Paint, draw_molecules
 from boms.pl._rasters import find_image
-from boms.pl._scene import Scene, only_run
+from boms.pl._scene import Scene
 from boms.pl._spatial import draw_tissue
 from boms.tl._compare import compare
 
@@ -84,10 +86,9 @@ def report(
     pathlib.Path
         The file.
     """
-    run = only_run(sdata, key)
+    run = require_run(sdata, key, default="boms")
     refuse_existing(path, overwrite=overwrite)
-    if not isinstance(n_fields, int | np.integer) or n_fields < 0:
-        raise ValueError(f"`n_fields` must be an integer, 0 or more, got {n_fields!r}.")
+    check(n_fields=(n_fields, integer(0)))
     table = sdata.tables[run.table]
     scores, note = _comparison(sdata, run, reference)
     keys = [run.key] if scores is None else [run.key, scores.attrs["reference"]]
@@ -136,7 +137,7 @@ def _comparison(sdata: SpatialData, run: Run, reference: str | None) -> tuple[pd
     """The scores, or why there are none. A vendor's segmentation that nobody asked for may turn out to be empty."""
     if reference is None:
         return None, "No comparison was asked for."
-    own = {name for each in runs(sdata) for name in (*each.elements, *each.columns)}
+    own = result_names(sdata)
     present = {*sdata.points[run.points[0]].columns, *sdata.shapes, *sdata.labels} - own
     names = [name for name in _VENDOR_CELLS if name in present] if reference == "auto" else [reference]
     if reference != "auto" and label_column(sdata, reference, run.points) == ResultKeys(run.key).cell:

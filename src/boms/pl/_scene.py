@@ -14,16 +14,10 @@ from boms._elements.lookup import find_feature_key, require_column
 from boms._elements.points.counts import find_count_key
 from boms._elements.points.molecules import read_molecules
 from boms._elements.points.regions import as_box, cropped, holds, longest_side, tissue_box
-from boms._elements.runs.record import Run, runs
-from boms._elements.segmentations import (
-    find_run,
-    grouping_columns,
-    label_column,
-    molecule_labels,
-    params_of,
-    segmented_points,
-)
-from boms._elements.transforms import shared_system, to_system
+from boms._elements.runs.lookup import params_of
+from boms._elements.runs.record import runs
+from boms._elements.segmentations import grouping_columns, label_column, molecule_labels, segmented_points
+from boms._elements.transforms import matrix_between
 from boms._method.geometry.boxes import Box, padded
 from boms._types import Bools, Column, Floats, Ints, Objects
 
@@ -145,8 +139,7 @@ class Scene:
 
     def matrix_from(self, element: Any) -> Floats:
         """The 3 x 3 matrix from an element's own frame to the scene's."""
-        system = shared_system([self.points, element], self.coordinate_system)
-        return np.linalg.solve(to_system(self.points, system), to_system(element, system))
+        return matrix_between(element, self.points, self.coordinate_system)
 
 
 def _with_margin(box: Box) -> Box:
@@ -157,16 +150,3 @@ def points_to_show(sdata: SpatialData, keys: Sequence[str], points_key: str | Se
     """The named points elements, else those of a run among `keys` or of any run, else the only one."""
     others = [run.key for run in runs(sdata)] if isinstance(sdata, SpatialData) else []
     return segmented_points(sdata, [*keys, *others], points_key)
-
-
-def only_run(sdata: SpatialData, key: str | None = None) -> Run:
-    """The run that `key` names; by default the only one, else the one under the default key."""
-    if not isinstance(sdata, SpatialData):
-        raise TypeError(f"Expected a SpatialData, got {type(sdata).__name__}.")
-    found = runs(sdata)
-    if not found:
-        raise ValueError("`sdata` holds no boms run. Call `boms.tl.segment` first, or name a segmentation with `key`.")
-    run = found[0] if key is None and len(found) == 1 else find_run(sdata, key or "boms")
-    if run is None:
-        raise ValueError(f"`key` must name one of the boms runs {[each.key for each in found]}, got {key!r}.")
-    return run

@@ -1,13 +1,13 @@
 """Pictures of tissue: molecules, cells and the image under them."""
 
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from spatialdata import SpatialData
 
+from boms._checks import POSITIVE, check
+from boms._elements.runs.lookup import require_run
 from boms._elements.runs.record import runs
 from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
@@ -15,7 +15,7 @@ from boms._types import Objects
 from boms.pl._canvas import axes_for, finish, panel_grid
 from boms.pl._layers import Paint, draw_cells, draw_molecules
 from boms.pl._rasters import draw_image, find_image
-from boms.pl._scene import Scene, only_run, points_to_show
+from boms.pl._scene import Scene, points_to_show
 
 OVER_IMAGE = 0.7  # smaller dots let the image show
 ALONE = "#d62728"  # outlines with no molecules under them
@@ -88,7 +88,7 @@ def molecules(
     if color is None:
         raise ValueError("`color` must be given. `boms.pl.cells` draws outlines without molecules.")
     if key is None and _refers_to_run(sdata, color):
-        key = only_run(sdata).key
+        key = require_run(sdata, None, default="boms").key
     reading = {"points_key": points_key, "feature_key": feature_key, "coordinate_system": coordinate_system}
     scene, (paint,) = _read(sdata, [key], color, n_neighbors, size, region=region, sample=sample, **reading)
     raster, painted = find_image(scene, image, channel), paint.apply(scene, n_neighbors, cmap)
@@ -144,7 +144,7 @@ def cells(
     -------
     matplotlib.axes.Axes
     """
-    key = only_run(sdata).key if key is None else key
+    key = require_run(sdata, None, default="boms").key if key is None else key
     reading = {"points_key": points_key, "feature_key": feature_key, "coordinate_system": coordinate_system}
     scene, (paint,) = _read(sdata, [key], color, n_neighbors, size, region=region, sample=sample, **reading)
     raster = find_image(scene, image, channel)
@@ -248,8 +248,7 @@ def _read(
     sdata: SpatialData, keys: Sequence[Any], color: Any, n_neighbors: int | None, size: float | None, **where: Any
 ) -> tuple[Scene, list[Paint]]:
     Options(n_neighbors=n_neighbors)
-    if size is not None and not (isinstance(size, Real) and 0 < float(size) < np.inf):
-        raise ValueError(f"`size` must be a positive number, got {size!r}.")
+    check(size=(size, POSITIVE.or_none))
     named = [key for key in keys if key is not None]
     points_keys = points_to_show(sdata, named, where.pop("points_key"))
     for key in named:

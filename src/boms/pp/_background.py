@@ -1,15 +1,14 @@
 """Marking thinly scattered molecules as noise."""
 
-import math
 from collections.abc import Sequence
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 from spatialdata import SpatialData
 
+from boms._checks import NAME, POSITIVE, check, check_new_name
 from boms._codes import encode
-from boms._elements.lookup import find_points, refuse_taken_name, require_column
+from boms._elements.lookup import find_points, require_column
 from boms._elements.points.columns import with_columns
 from boms._elements.points.molecules import Exclude, read_molecules
 from boms._elements.points.regions import holds, typical_square
@@ -76,16 +75,12 @@ def filter_background(
     >>> boms.pp.filter_background(sdata)
     >>> boms.tl.segment(sdata, mask_key="boms_foreground")
     """
-    for name, value in {"bandwidth": 1 if bandwidth is None else bandwidth, "threshold": threshold}.items():
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-            raise ValueError(f"`{name}` must be a positive number, got {value!r}.")
-    if not isinstance(key_added, str) or not key_added:
-        raise ValueError(f"`key_added` must be a column name, got {key_added!r}.")
+    check(bandwidth=(bandwidth, POSITIVE.or_none), threshold=(threshold, POSITIVE), key_added=(key_added, NAME))
     keys = find_points(sdata, points_key)
     for key in keys:
         dtypes = sdata.points[key].dtypes
         may_replace = (overwrite or key_added == _OWN_COLUMN) and pd.api.types.is_bool_dtype(dtypes.get(key_added))
-        refuse_taken_name(key_added, dtypes.index.drop([key_added] * may_replace), "points column")
+        check_new_name(key_added, dtypes.index.drop([key_added] * may_replace), "points column")
         if sample_key is not None:
             require_column(sdata.points[key], sample_key, "sample_key")
 

@@ -3,7 +3,6 @@
 import math
 from copy import deepcopy
 from itertools import product
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,8 @@ from spatialdata.models import Image2DModel, Labels2DModel
 from spatialdata.transformations import get_transformation
 from tqdm.auto import tqdm
 
-from boms._elements.lookup import refuse_taken_name
+from boms._checks import NAME, POSITIVE, check, check_new_name, integer
+from boms._elements.lookup import element_names, require_sdata
 from boms._elements.rasters.reading import Raster, pyramid
 from boms._elements.rasters.tiled import CompressedChunks, Stitcher, relative
 from boms._elements.runs.ownership import independent_copy
@@ -87,15 +87,11 @@ def cellpose(
     ``sdata["cellpose_masks"]``
         Labels, with ids from 1.
     """
-    if not isinstance(sdata, SpatialData):
-        raise TypeError(f"Expected a SpatialData, got {type(sdata).__name__}.")
+    require_sdata(sdata)
     image_key = _find_image(sdata, image_key, channel)
     image = sdata.images[image_key]
     channels = stain_channels(image_key, image, channel, membrane_channel)
-    if diameter is not None and not (isinstance(diameter, Real) and 0 < diameter < math.inf):
-        raise ValueError(f"`diameter` must be a positive number of pixels, got {diameter!r}.")
-    if not isinstance(tile_size, Integral) or tile_size < 64:
-        raise ValueError(f"`tile_size` must be an integer, 64 or more; got {tile_size!r}.")
+    check(diameter=(diameter, POSITIVE.or_none), tile_size=(tile_size, integer(64)), key_added=(key_added, NAME))
     flows_key, masks_key = _free_names(sdata, key_added, overwrite)
     model = _load_model(model, gpu, whole_cells=len(channels) > 1)
 
@@ -131,10 +127,9 @@ def _find_image(sdata: SpatialData, image_key: str | None, channel: str | int | 
 
 def _free_names(sdata: SpatialData, key_added: str, overwrite: bool) -> tuple[str, str]:
     names = f"{key_added}_flows", f"{key_added}_masks"
-    SpatialData(labels={names[1]: Labels2DModel.parse(np.zeros((1, 1), int), dims="yx")})  # refuses a bad name now
     for name, kind in zip(names, (sdata.images, sdata.labels), strict=True):
         if name not in kind:
-            refuse_taken_name(name, (other for _, other, _ in sdata.gen_elements()), "element")
+            check_new_name(name, element_names(sdata), "element")
         elif not overwrite:
             raise ValueError(f"{name!r} exists. Pass `overwrite=True` to replace it, or choose another `key_added`.")
     return names

@@ -10,14 +10,15 @@ from spatialdata import SpatialData
 from spatialdata.models import TableModel
 
 from boms import _keys
+from boms._checks import check_new_name
 from boms._codes import as_text
-from boms._elements.lookup import refuse_taken_name
+from boms._elements.lookup import element_names
 from boms._elements.points.ids import centres
 from boms._elements.points.molecules import Exclude, Molecules, read_molecules
+from boms._elements.runs.lookup import find_run
 from boms._elements.runs.record import runs
 from boms._elements.segmentations import (
     count_key_for,
-    find_run,
     label_column,
     molecule_labels,
     points_to_element,
@@ -106,7 +107,7 @@ def aggregate(
 def _check_name(sdata: SpatialData, name: str, overwrite: bool) -> None:
     replaceable = name in sdata.tables and all(run.table != name for run in runs(sdata))
     if not replaceable:
-        refuse_taken_name(name, (other for _, other, _ in sdata.gen_elements()), "element")
+        check_new_name(name, element_names(sdata), "element")
     elif not overwrite:
         raise ValueError(f"The table {name!r} exists. Choose another `key_added`, or pass overwrite=True.")
 

@@ -7,6 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 from spatialdata import SpatialData
 
+from boms._checks import check, integer
 from boms._elements.points.columns import concatenate
 from boms._elements.tables import (
     find_tables,
@@ -86,7 +87,7 @@ def joint_umap(
         All tables' cells, named ``<table>:<cell>``, with log-normalised ``X``, ``obs["method"]``, ``obs[label_key]``,
         ``obsm["X_pca"]`` and ``obsm["X_umap"]``.
     """
-    _recipe.check_whole(min_counts=(min_counts, 0), n_epochs=(n_epochs, 1))
+    check(min_counts=(min_counts, integer(0)), n_epochs=(n_epochs, integer(1).or_none))
     tables = find_tables(data, keys)
     columns = shared_genes([table.var_names for table in tables.values()])
     counts, cells = [], []

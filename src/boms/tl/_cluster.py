@@ -1,6 +1,5 @@
 """Clusters of cells and their marker genes."""
 
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +7,7 @@ from anndata import AnnData
 from scipy import sparse
 from spatialdata import SpatialData
 
+from boms._checks import POSITIVE, check, integer, one_of
 from boms._elements.tables import FILTERED, check_new_column, find_table, read_counts, spread_groups
 from boms._log import logger
 from boms._optional import require
@@ -94,8 +94,7 @@ def cluster(
         ``obsm["X_umap"]``
             With ``umap=True``. NaN for filtered cells, which plots then leave out.
     """
-    if preset not in _PRESETS:
-        raise ValueError(f'`preset` must be "paper" or None, got {preset!r}.')
+    check(preset=(preset, one_of(*_PRESETS)))
     given = {"min_counts": min_counts, "max_counts": max_counts, "target_sum": target_sum, "n_top_genes": n_top_genes}
     params: dict[str, Any] = _PRESETS[preset] | {name: value for name, value in given.items() if value is not None}
     params |= {"n_pcs": n_pcs, "n_neighbors": n_neighbors, "resolution": resolution, "random_state": random_state}
@@ -143,10 +142,8 @@ def cluster(
 
 def _check_params(params: dict[str, Any]) -> None:
     least = {"min_counts": 0, "max_counts": 1, "n_top_genes": 2, "n_pcs": 1, "n_neighbors": 2}
-    _recipe.check_whole(**{name: (params[name], value) for name, value in least.items()})
-    for name in ("target_sum", "resolution"):
-        if params[name] is not None and not (isinstance(params[name], Real) and 0 < params[name] < np.inf):
-            raise ValueError(f"`{name}` must be a positive number, got {params[name]!r}.")
+    rules = {name: integer(value) for name, value in least.items()} | {"target_sum": POSITIVE, "resolution": POSITIVE}
+    check(**{name: (params[name], rule.or_none) for name, rule in rules.items()})
 
 
 def _annotate(table: AnnData, work: AnnData, kept: Bools, left_out_pca: Floats, key_added: str) -> None:

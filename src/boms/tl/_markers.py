@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from boms._checks import check, integer
 from boms._elements.tables import read_counts, read_groups, shared_genes
 from boms._log import logger
 from boms.tl import _recipe
@@ -37,7 +38,7 @@ def marker_overlap(
     """
     if not isinstance(a, AnnData) or not isinstance(b, AnnData):
         raise TypeError('Give two AnnData tables, as in marker_overlap(sdata["boms_table"], sdata["vendor_table"]).')
-    _recipe.check_whole(n_genes=(n_genes, 1))
+    check(n_genes=(n_genes, integer(1)))
     columns = (groupby, groupby) if isinstance(groupby, str) else tuple(groupby)
     if len(columns) != 2:
         raise ValueError(f"`groupby` must be one column or one for each table, got {groupby!r}.")

@@ -1,7 +1,6 @@
 """The scanpy steps that clustering, markers and label transfer share. They work on copies."""
 
 import warnings
-from numbers import Integral
 from types import ModuleType
 
 import numpy as np
@@ -23,13 +22,6 @@ _MOST_CELLS_FOR_EXACT_GRAPH = 75_000
 def scanpy() -> ModuleType:
     """The optional scanpy package."""
     return require("scanpy", extra="analysis")
-
-
-def check_whole(**arguments: tuple[int | None, int]) -> None:
-    """Refuse each argument, given as (value, least), that is neither None nor a whole number of at least that."""
-    for name, (value, least) in arguments.items():
-        if value is not None and not (isinstance(value, Integral) and value >= least):
-            raise ValueError(f"`{name}` must be a whole number, {least} or more, got {value!r}.")
 
 
 def totals(counts: sparse.csr_matrix) -> Floats:

@@ -16,7 +16,7 @@ from boms._checks import check, number
 from boms._elements.lookup import find_points
 from boms._elements.points.molecules import read_molecules
 from boms._elements.points.regions import as_box, cropped, typical_square
-from boms._elements.runs.record import runs
+from boms._elements.runs.lookup import require_run
 from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
 from boms._keys import ResultKeys
@@ -91,7 +91,7 @@ def sweep(
     crop = cropped(sdata, points_keys, box, coordinate_system=options.get("coordinate_system"))
 
     segment(crop, points_keys, key_added=_AUTOMATIC, **options)
-    automatic = next(run.params for run in runs(crop) if run.key == _AUTOMATIC)
+    automatic = require_run(crop, _AUTOMATIC).params
     values = {name: values.get(name, [automatic[name]]) for name in SWEPT}
     if all(np.ndim(value) == 0 for value in given.values()):
         for name, factors in (("spatial_bandwidth", (0.5, 1, 2)), ("range_bandwidth", (0.2, 1, 1.8))):

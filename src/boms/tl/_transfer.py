@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 from spatialdata import SpatialData
 
+from boms._checks import check, integer, one_of
 from boms._elements.tables import (
     FILTERED,
     are_counts,
@@ -85,9 +86,12 @@ def transfer_labels(
     """
     if not isinstance(reference, AnnData):
         raise TypeError(f"`reference` must be an AnnData, got {type(reference).__name__}.")
-    if method not in ("exact", "ingest"):
-        raise ValueError(f'`method` must be "exact" or "ingest", got {method!r}.')
-    _recipe.check_whole(min_counts=(min_counts, 0), n_pcs=(n_pcs, 1), n_neighbors=(n_neighbors, 1))
+    check(
+        method=(method, one_of("exact", "ingest")),
+        min_counts=(min_counts, integer(0)),
+        n_pcs=(n_pcs, integer(1)),
+        n_neighbors=(n_neighbors, integer(1)),
+    )
     table = find_table(data, table_key)
     labels = read_groups(reference, label_key, "The reference", "Name its annotation with `label_key`.")
     key_added = label_key if key_added is None else key_added

@@ -15,9 +15,9 @@ from spatialdata import SpatialData
 from boms._elements._upstream import put_unvalidated
 from boms._elements.points.columns import Partition, concatenate, partitions
 from boms._elements.points.molecules import as_float
-from boms._elements.segmentations import apply_matrix
 from boms._elements.transforms import into_first_frame
 from boms._method.geometry.boxes import Box, bounds_of, padded
+from boms._method.geometry.polygons import apply_matrix
 from boms._types import Bools, Floats
 
 _SAMPLE = 100_000

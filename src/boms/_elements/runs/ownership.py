@@ -1,15 +1,15 @@
 """Putting a run's results into a SpatialData: over its own earlier ones only, and all or nothing."""
 
 import copy
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from spatialdata import SpatialData
 from xarray import DataTree
 
+from boms._checks import NAME, check, check_new_name
 from boms._elements._upstream import put_unvalidated
-from boms._elements.lookup import refuse_taken_name
+from boms._elements.lookup import element_names
 from boms._elements.points.columns import with_columns
 from boms._elements.runs.record import Run, runs, user_additions
 from boms._keys import ResultKeys
@@ -18,14 +18,13 @@ from boms._log import logger
 
 def replaceable_run(sdata: SpatialData, key: str, points_keys: Iterable[str], overwrite: bool) -> Run | None:
     """The earlier run under `key`, if any. Refuses a key whose results would replace anything else."""
-    if not isinstance(key, str) or not re.fullmatch(r"(?!__|_$)[\w.-]+", key):
-        raise ValueError(f"`key_added` must consist of letters, digits, '_', '-' and '.', got {key!r}.")
+    check(key_added=(key, NAME))
     keys, earlier = ResultKeys(key), next((run for run in runs(sdata) if run.key == key), None)
     check_names_free(sdata, [keys.boundaries, keys.labels, keys.table], earlier)
     for name in points_keys:
         own = earlier.columns if earlier and name in earlier.points else []
         for column in (keys.cell, keys.confidence):
-            refuse_taken_name(column, (c for c in sdata.points[name].columns if c not in own), "points column")
+            check_new_name(column, (c for c in sdata.points[name].columns if c not in own), "points column")
     if earlier and (work := _work_on(sdata, earlier)):
         if not overwrite:
             raise ValueError(
@@ -37,9 +36,9 @@ def replaceable_run(sdata: SpatialData, key: str, points_keys: Iterable[str], ov
 
 
 def check_names_free(sdata: SpatialData, names: Iterable[str], earlier: Run | None) -> None:
-    others = [name for _, name, _ in sdata.gen_elements() if not earlier or name not in earlier.elements]
+    others = [name for name in element_names(sdata) if not earlier or name not in earlier.elements]
     for name in names:
-        refuse_taken_name(name, others, "element")
+        check_new_name(name, others, "element")
 
 
 def _work_on(sdata: SpatialData, run: Run) -> list[str]:

@@ -16,7 +16,7 @@ from spatialdata import SpatialData
 from spatialdata.transformations import get_transformation
 
 from boms._elements.runs.record import Run
-from boms._elements.transforms import to_system
+from boms._elements.transforms import matrix_between, to_system
 from boms._keys import INSTANCE, REGION
 from boms._log import logger
 from boms._priors.channels import stain_images
@@ -118,7 +118,7 @@ def _to_pixels(sdata: SpatialData, run: Run, shapes_key: str, image_key: str | N
     for name, image in sdata.images.items():
         system = next((system for system in systems if system in get_transformation(image, get_all=True)), None)
         if system is not None:
-            matrices[name] = np.linalg.solve(to_system(image, system), to_system(shapes, system))
+            matrices[name] = matrix_between(shapes, image, system)
     if image_key is None and not matrices:
         logger.warning(f"No image lies under the outlines, so they are written in the units of {systems[0]!r}.")
         return to_system(shapes, systems[0])
