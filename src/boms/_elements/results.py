@@ -58,7 +58,9 @@ def build_results(
         table.obs["sample" if name.lower() in table.obs else name] = pd.Categorical.from_codes(codes, list(samples))
     region = shapes_names if params["sample_key"] else shapes_names[0]
     table = TableModel.parse(table, region=region, region_key=_keys.REGION, instance_key=_keys.INSTANCE)
-    run = Run(keys.prefix, list(n_partitions), list(columns), shapes_names, labels_names, params)
+    run = Run(
+        keys.prefix, list(n_partitions), list(columns), shapes_names, labels_names, params, found.census.n_molecules
+    )
     run.record_in(table)
     return run, elements | {keys.table: table}
 

@@ -67,22 +67,17 @@ def _cluster(address: str | None) -> AbstractContextManager[Any]:
         raise ConnectionError(f"No Dask scheduler answers at {address}: {error}") from error
 
 
-def _summary(sdata: SpatialData, key: str) -> str:
-    from boms._elements.runs.record import runs
+def _summary(sdata: SpatialData, key: str) -> dict[str, str]:
+    from boms._elements.runs.lookup import require_run
+    from boms._elements.runs.summary import summarise
 
-    [run] = (run for run in runs(sdata) if run.key == key)
-    cells = sdata.tables[run.table].obs
-    molecules = sum(len(sdata.points[name]) for name in run.points)
-    counted = int(cells["n_molecules"].sum())
-    lines = {
-        "Cells": f"{len(cells):,}",
-        "Counted in cells": f"{counted:,} of the {molecules:,} molecules read",
-        "Median cell": f"{cells['n_molecules'].median():,.0f} molecules of {cells['n_genes'].median():,.0f} genes",
-        "Spatial bandwidth": f"{run.params['spatial_bandwidth']:.3g}",
-    }
-    if "has_nucleus" in cells and cells["has_nucleus"].any():
-        lines["With a nucleus"] = f"{cells['has_nucleus'].mean():.0%}"
-    return "\n".join(f"{name:<19}{value}" for name, value in lines.items())
+    run = require_run(sdata, key)
+    assert run.n_molecules is not None  # the run has just been made
+    return summarise(run, sdata.tables[run.table].obs, run.n_molecules)
+
+
+def _print_rows(rows: dict[str, Any]) -> None:
+    print("\n".join(f"{label:<30}{value}" for label, value in rows.items()), flush=True)
 
 
 def segment(
@@ -119,10 +114,10 @@ def segment(
     with _cluster(scheduler):
         boms.tl.segment(sdata, overwrite=overwrite, **options)
         boms.io.save(sdata, output, overwrite=overwrite)
-    print(f"{_summary(sdata, key)}\n{'Store':<19}{output}", flush=True)
+    _print_rows(_summary(sdata, key) | {"Store": output})
     if report:
         boms.pl.report(sdata, report, key=key, overwrite=overwrite)
-        print(f"{'Report':<19}{report}")
+        _print_rows({"Report": report})
 
 
 def compare(input: Path, keys: list[str], overwrite: bool, output: Path | None = None, **options: Any) -> None:
@@ -175,5 +170,5 @@ def demo(overwrite: bool, output: Path | None = None) -> None:
     with atomic_output(output, overwrite=overwrite) as draft:
         figure.savefig(draft, dpi=130)
     f1 = boms.metrics.f1(*(sdata["transcripts"][name].compute() for name in ("true_cell", "boms_cell")))
-    print(f"{_summary(sdata, 'boms')}\n{'True cells':<19}{len(sdata['true_cells']):,}, found with an F1 of {f1:.3f}")
+    _print_rows(_summary(sdata, key) | {"Store": output})
     print(f"{'Picture':<19}{output}")

@@ -22,6 +22,7 @@ from boms._codes import encode
 from boms._elements.points.regions import square_around, tissue_box
 from boms._elements.runs.lookup import require_run, result_names
 from boms._elements.runs.record import Run
+from boms._elements.runs.summary import summarise
 from boms._elements.segmentations import label_column
 from boms._files import StrPath, atomic_output, refuse_existing
 from boms._keys import UNS, ResultKeys
@@ -105,7 +106,8 @@ def report(
             "title": title,
             "key": run.key,
             "version": table.uns[UNS]["version"],
-            "counts": _counts(scene, run, table.obs),
+            "counts": summarise(run, table.obs, run.n_molecules or len(scene.xy))
+            | {"Genes detected": f"{np.count_nonzero(np.bincount(scene.gene)):,}"},
             "distributions": _embedded(_distributions(scene, table.obs, confidence, unit)),
             "tissues": tissues,
             "n_samples": len(run.shapes),
@@ -183,28 +185,12 @@ def _comparison_section(scores: pd.DataFrame) -> dict[str, Any]:
     return {"names": list(scores.index), "rows": rows, "chart": _embedded(figure)}
 
 
-def _counts(scene: Scene, run: Run, obs: pd.DataFrame) -> dict[str, str]:
-    assigned = np.count_nonzero(scene.cells[run.key])
-    counts = {
-        "Cells": f"{len(obs):,}",
-        "Molecules, without control probes and poor calls": f"{len(scene.xy):,}",
-        "Molecules in cells": f"{assigned / len(scene.xy):.1%}",
-        "Genes detected": f"{np.count_nonzero(np.bincount(scene.gene)):,}",
-        "Molecules in the median cell": f"{obs['n_molecules'].median():,.0f}",
-        "Genes in the median cell": f"{obs['n_genes'].median():,.0f}",
-    }
-    if "has_nucleus" in obs and obs["has_nucleus"].any():
-        counts["Cells with a nucleus"] = f"{obs['has_nucleus'].mean():.1%}"
-    if "n_controls" in obs and (controls := obs["n_controls"].sum()):
-        counts["Control probes among the counts in cells"] = f"{controls / (controls + obs['n_molecules'].sum()):.2%}"
-    return counts
-
-
 def _distributions(scene: Scene, obs: pd.DataFrame, confidence: list[str], unit: str | None) -> Figure:
+    name, length = scene.unit(unit)
     panels = [
         ("Molecules per cell", obs["n_molecules"]),
         ("Genes per cell", obs["n_genes"]),
-        (f"Area ({plain(unit or 'units')}²)", obs["area"]),
+        (f"Area ({plain(name)}²)", obs["area"] * length**2),
     ]
     figure = Figure((12.5, 2.8), layout="constrained")
     axes = figure.subplots(1, len(panels) + len(confidence))

@@ -13,6 +13,7 @@ from boms._elements.points.loaders import Selection, loaders_of
 from boms._elements.points.molecules import excluded_names
 from boms._elements.results import build_results
 from boms._elements.runs.ownership import independent_copy, put_results, replaceable_run
+from boms._elements.runs.summary import share_in_cells
 from boms._elements.transforms import shared_system
 from boms._elements.units import find_microns_per_unit
 from boms._engine.parameters import Options
@@ -210,9 +211,9 @@ def segment(
     target = independent_copy(sdata) if copy else sdata
     put_results(target, record, results, earlier)
     logger.info(
-        "%s cells hold %.0f%% of the molecules (%.1f s).",
+        "%s cells hold %s of the molecules (%.1f s).",
         f"{found.counts.shape[0]:,}",
-        100 * found.counts.sum() / census.n_molecules,
+        share_in_cells(results[record.table].obs, census.n_molecules),
         time.perf_counter() - started,
     )
     return target if copy else None

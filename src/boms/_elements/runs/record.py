@@ -24,6 +24,7 @@ class Run:
     shapes: list[str]
     labels: list[str]
     params: dict[str, Any]
+    n_molecules: int | None = None  # that took part; version 0.1.0 did not record it
 
     @property
     def table(self) -> str:
@@ -45,11 +46,14 @@ class Run:
         written = record["written"]
         names = (_strings(written[kind]) for kind in ("points", "columns", "shapes", "labels"))
         points, columns, shapes, labels = names
-        return cls(str(written["key"]), points, columns, shapes, labels, dict(record["params"]))
+        return cls(
+            str(written["key"]), points, columns, shapes, labels, dict(record["params"]), record.get("n_molecules")
+        )
 
     def record_in(self, table: AnnData) -> None:
         """Write the record into a finished table."""
         table.uns[UNS] = record = {"format_version": FORMAT_VERSION, "version": __version__, "params": self.params}
+        record["n_molecules"] = self.n_molecules
         record["written"] = {
             "key": self.key,
             "points": self.points,
