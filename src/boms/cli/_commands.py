@@ -164,11 +164,10 @@ def demo(overwrite: bool, output: Path | None = None) -> None:
     sdata = boms.datasets.tissue()
     boms.tl.segment(sdata)
     figure = Figure(figsize=(13, 6.5), layout="constrained")
-    panels = boms.pl.segmentations(sdata, ["boms", "true_cells"], unit="µm", ax=figure.subplots(1, 2))
+    panels = boms.pl.segmentations(sdata, ["boms", "true_cells"], ax=figure.subplots(1, 2))
     for panel, title in zip(panels, ("Cells found by boms", "True cells of the simulated tissue"), strict=True):
         panel.set_title(title)
     with atomic_output(output, overwrite=overwrite) as draft:
         figure.savefig(draft, dpi=130)
     f1 = boms.metrics.f1(*(sdata["transcripts"][name].compute() for name in ("true_cell", "boms_cell")))
-    _print_rows(_summary(sdata, key) | {"Store": output})
-    print(f"{'Picture':<19}{output}")
+    _print_rows(_summary(sdata, "boms") | {"F1 against truth": f"{f1:.2f}", "Picture": output})

@@ -98,6 +98,7 @@ def tissue(
         points={"transcripts": PointsModel.parse(molecules, feature_key="gene")},
         shapes={"true_cells": ShapesModel.parse(GeoDataFrame(geometry=cells.outline, index=ids))},
         tables={"true_table": table},
+        attrs={_keys.UNS: {"microns_per_unit": {"transcripts": 1.0}}},
     )
 
 

@@ -1,6 +1,6 @@
 """Drawing on axes from plain arrays: the frame, the scale bar, dots and outlines."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -20,6 +20,13 @@ from boms._types import Floats, Ints, Objects
 MOST_MARKERS = 60_000  # more are summed into pixels
 MOST_VECTORS = 5_000  # more are a bitmap also in PDF and SVG
 _BLOCK = 1_000_000
+
+
+class Unit(NamedTuple):
+    """What lengths are shown in."""
+
+    name: str
+    per_own_unit: float  # the length of one unit of the points' coordinates
 
 
 def plain(text: Any) -> str:
@@ -76,18 +83,26 @@ def points_per_unit(ax: Axes) -> float:
     return min(room.width / abs(view.width), room.height / abs(view.height)) * 72 / ax.figure.dpi
 
 
-def finish(ax: Axes, box: Box, *, title: str | None = None, scale_bar: bool = True, unit: str | None = None) -> Axes:
+def finish(ax: Axes, box: Box, *, title: str | None = None, scale_bar: bool = True, unit: Unit) -> Axes:
     """Add the title, and a bar of a round length."""
     if title is not None:
         ax.set_title(plain(title), fontsize="medium")
     if scale_bar:
-        most = min(longest_side(box) / 4, (box[2] - box[0]) / 2)
+        most = unit.per_own_unit * min(longest_side(box) / 4, (box[2] - box[0]) / 2)
         decade = 10.0 ** np.floor(np.log10(most))
         length = max(step * decade for step in (1, 2, 5) if step * decade <= most * (1 + 1e-9))
-        label = f"{np.format_float_positional(length, 12, trim='-')} {plain(unit or 'units')}"
+        label = f"{np.format_float_positional(length, 12, trim='-')} {plain(unit.name)}"
         thickness = 2 / points_per_unit(ax)
         bar = AnchoredSizeBar(
-            ax.transData, length, label, "lower right", 0.3, 0.4, 3, size_vertical=thickness, fontproperties={"size": 8}
+            ax.transData,
+            length / unit.per_own_unit,
+            label,
+            "lower right",
+            0.3,
+            0.4,
+            3,
+            size_vertical=thickness,
+            fontproperties={"size": 8},
         )
         bar.patch.set(alpha=0.85, linewidth=0, facecolor="white")
         bar.set(zorder=10, in_layout=False)

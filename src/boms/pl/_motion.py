@@ -104,7 +104,7 @@ def trajectories(
     modes = paths[-1, rows]
     modes = modes[np.unique(np.round(modes / (0.1 * settings["spatial_bandwidth"])), axis=0, return_index=True)[1]]
     ax.scatter(modes[:, 0], modes[:, 1], s=30, c="#d62728", edgecolors="white", linewidths=0.8, zorder=5)
-    return finish(ax, box, title=title, scale_bar=scale_bar, unit=unit)
+    return finish(ax, box, title=title, scale_bar=scale_bar, unit=scene.unit(unit))
 
 
 def flows(
@@ -179,7 +179,7 @@ def flows(
     }
     if moving.any():
         ax.quiver(x[moving], y[moving], dx[moving], dy[moving], scale=1.15 / step, width=step / 9, **style)
-    return finish(ax, box, title=title, scale_bar=scale_bar, unit=unit)
+    return finish(ax, box, title=title, scale_bar=scale_bar, unit=scene.unit(unit))
 
 
 def _read(sdata: SpatialData, keys: list[str], region: Any, **reading: Any) -> tuple[Scene, dict[str, Any], Scene]:

@@ -261,7 +261,7 @@ def _tissue(
         ax.annotate(str(number), (x1, y1), ha="left", va="top", zorder=6, bbox={"facecolor": "white", "pad": 2})
         picture = _field(scene.within(box), keys, paint, image, channel, unit)
         fields.append({"picture": _embedded(picture, "jpeg"), "region": ", ".join(f"{edge:.7g}" for edge in box)})
-    finish(ax, scene.box, unit=unit)
+    finish(ax, scene.box, unit=scene.unit(unit))
     return {"sample": name, "overview": _embedded(overview, "jpeg"), "fields": fields}
 
 
@@ -282,5 +282,5 @@ def _field(scene: Scene, keys: list[str], paint: Paint, image: Any, channel: Any
     figure = Figure((12.5, width * aspect + 0.3), layout="constrained")
     for ax, (title, stain, painted, key) in zip(figure.subplots(1, len(panels)), panels, strict=True):
         draw_tissue(axes_for(scene.box, ax), scene, stain, painted, key)
-        finish(ax, scene.box, title=title, unit=unit)
+        finish(ax, scene.box, title=title, unit=scene.unit(unit))
     return figure

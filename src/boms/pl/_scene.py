@@ -18,8 +18,10 @@ from boms._elements.runs.lookup import params_of
 from boms._elements.runs.record import runs
 from boms._elements.segmentations import grouping_columns, label_column, molecule_labels, segmented_points
 from boms._elements.transforms import matrix_between
+from boms._elements.units import find_microns_per_unit
 from boms._method.geometry.boxes import Box, padded
 from boms._types import Bools, Column, Floats, Ints, Objects
+from boms.pl._canvas import Unit
 
 _MARGIN = 0.15  # of a region's side, so that neighbourhoods and cells at its edge are whole
 
@@ -38,6 +40,7 @@ class Scene:
     columns: Mapping[str, pd.Series]
     cells: Mapping[str, Ints]  # per segmentation, each molecule's cell as a code, 0 for none
     ids: Mapping[str, Column]  # per segmentation, code i stands for ids[i - 1]
+    microns_per_unit: float | None
 
     @classmethod
     def read(
@@ -94,7 +97,8 @@ class Scene:
         cells = {key: codes for key, (codes, _) in labels.items()}
         ids = {key: names for key, (_, names) in labels.items()}
         rows = (molecules.xy, molecules.gene, molecules.genes, {name: molecules.columns[name] for name in columns})
-        scene = cls(sdata, points_keys, coordinate_system, box or (0, 0, 1, 1), *rows, cells, ids)
+        microns = find_microns_per_unit(sdata, points_keys[0], params.get("microns_per_unit"))
+        scene = cls(sdata, points_keys, coordinate_system, box or (0, 0, 1, 1), *rows, cells, ids, microns)
         scene = scene.take(molecules.counted if molecules.count is None else molecules.counted_rows)
         if sample is not None:
             scene = scene.of_sample(sample_key, sample)
@@ -107,6 +111,12 @@ class Scene:
     @cached_property
     def visible(self) -> Bools:
         return holds(self.box, self.xy)
+
+    def unit(self, name: str | None) -> Unit:
+        """The points' own unit if the user names it, else micrometres if they are known."""
+        if name or self.microns_per_unit is None:
+            return Unit(name or "units", 1.0)
+        return Unit("µm", self.microns_per_unit)
 
     def take(self, wanted: Bools | Ints) -> "Scene":
         """The scene with only the molecules that a mask or an index selects."""

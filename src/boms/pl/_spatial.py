@@ -71,7 +71,7 @@ def molecules(
     title
         A title.
     unit
-        What the scale bar calls the points' unit, such as ``"µm"``. SpatialData does not record it.
+        What the scale bar calls the points' own unit. By default it shows micrometres where their size is known.
     scale_bar
         Whether to draw one.
     sample
@@ -94,7 +94,7 @@ def molecules(
     raster, painted = find_image(scene, image, channel), paint.apply(scene, n_neighbors, cmap)
     ax = axes_for(scene.box, ax)
     draw_tissue(ax, scene, raster, painted, size=size)
-    return finish(ax, scene.box, title=title, scale_bar=scale_bar, unit=unit)
+    return finish(ax, scene.box, title=title, scale_bar=scale_bar, unit=scene.unit(unit))
 
 
 def cells(
@@ -151,7 +151,7 @@ def cells(
     painted = None if color is None else paint.apply(scene, n_neighbors, cmap)
     ax = axes_for(scene.box, ax)
     draw_tissue(ax, scene, raster, painted, key, size=size, outline_color=outline_color, outline_width=outline_width)
-    return finish(ax, scene.box, title=title, scale_bar=scale_bar, unit=unit)
+    return finish(ax, scene.box, title=title, scale_bar=scale_bar, unit=scene.unit(unit))
 
 
 def segmentations(
@@ -209,7 +209,7 @@ def segmentations(
     axes = panel_grid(scene.box, len(keys), ncols, ax)
     for panel, key, layer in zip(axes, keys, painted, strict=True):
         draw_tissue(axes_for(scene.box, panel), scene, raster, layer, key, size=size)
-        finish(panel, scene.box, title=key, scale_bar=scale_bar, unit=unit)
+        finish(panel, scene.box, title=key, scale_bar=scale_bar, unit=scene.unit(unit))
     return axes
 
 

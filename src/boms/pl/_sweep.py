@@ -84,7 +84,7 @@ def sweep(
             polygons = shapely.get_parts(shapely.from_wkb(stored))
             draw_outlines(panel, polygons[shapely.intersects(polygons, shapely.box(*scene.box))], "black", 0.9)
         caption = _caption(row, plain(attrs["reference"] or "automatic"))
-        finish(panel, scene.box, scale_bar=scale_bar, unit=unit).set_title(caption, fontsize="small")
+        finish(panel, scene.box, scale_bar=scale_bar, unit=scene.unit(unit)).set_title(caption, fontsize="small")
     return axes
 
 

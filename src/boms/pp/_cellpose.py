@@ -97,7 +97,11 @@ def cellpose(
 
     if diameter is None:
         diameter = _nucleus_diameter(image_key, image, channels[0]) * (_CELL_TO_NUCLEUS if len(channels) > 1 else 1)
-    options = {"diameter": diameter, "flow_threshold": flow_threshold, "cellprob_threshold": cellprob_threshold}
+    options: dict[str, Any] = {
+        "diameter": diameter,
+        "flow_threshold": flow_threshold,
+        "cellprob_threshold": cellprob_threshold,
+    }
     if hasattr(model, "diam_labels"):  # only Cellpose 3 must be told which channel is which, counting from 1
         options["channels"] = [2, 1] if len(channels) > 1 else [0, 0]
     finest = pyramid(image)[0].isel(c=channels)
