@@ -148,17 +148,21 @@ def _add_demo(commands: Any) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     """The parser of all commands."""
+    return _parsers()[0]
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The whole parser, and that of each command."""
     parser = _Parser(prog="boms", description="Cell segmentation for imaging-based spatial transcriptomics.")
     parser.add_argument("--version", action="version", version=f"boms {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add in (_add_segment, _add_compare, _add_export, _add_demo):
         add(commands)
-    return parser
+    return parser, commands.choices
 
 
-def _flags(parser: argparse.ArgumentParser, command: str) -> set[str]:
-    [commands] = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    return set(re.findall(r"--[\w-]+", commands.choices[command].format_help()))
+def _flags(command: str) -> set[str]:
+    return set(re.findall(r"--[\w-]+", _parsers()[1][command].format_help()))
 
 
 def _in_command_line_terms(message: str, flags: set[str]) -> str:
@@ -216,6 +220,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         is_explained = isinstance(error, ValueError | OSError | ImportError | MemoryError) and str(error)
         message = str(error) if is_explained else f"{type(error).__name__}: {error} (--debug shows where)"
-        print(f"boms: error: {_in_command_line_terms(message, _flags(parser, command))}", file=sys.stderr)
+        print(f"boms: error: {_in_command_line_terms(message, _flags(command))}", file=sys.stderr)
         return 1
     return 0

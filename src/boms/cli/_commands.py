@@ -170,4 +170,5 @@ def demo(overwrite: bool, output: Path | None = None) -> None:
     with atomic_output(output, overwrite=overwrite) as draft:
         figure.savefig(draft, dpi=130)
     f1 = boms.metrics.f1(*(sdata["transcripts"][name].compute() for name in ("true_cell", "boms_cell")))
-    _print_rows(_summary(sdata, "boms") | {"F1 against truth": f"{f1:.2f}", "Picture": output})
+    truth = f"{len(sdata['true_cells']):,}, found with an F1 of {f1:.3f}"
+    _print_rows(_summary(sdata, "boms") | {"True cells": truth, "Picture": output})
