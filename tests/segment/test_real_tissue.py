@@ -67,6 +67,14 @@ def test_parameters_follow_the_tissue(name, least, thick):
     assert (sdata["boms_table"].uns["boms"]["params"]["z_scale"] is not None) == thick
 
 
+def test_pieces_of_tissue_are_not_taken_for_cells():
+    molecules = tool("load").load("pancreas_acinar")[1]
+    x, y = ((molecules[axis] - molecules[axis].min()) % 233 - 116 for axis in "xy")
+    cores = tool("load").from_table(molecules[np.hypot(x, y) < 85])
+    boms.tl.segment(cores)
+    assert 3 < cores["boms_table"].uns["boms"]["params"]["spatial_bandwidth"] < 5
+
+
 def test_real_tissue_in_other_units():
     molecules = tool("load").load("pancreas_stroma")[1]
     moved = molecules.assign(**{axis: molecules[axis].astype(float) / 0.2125 + 1e6 for axis in "xy"})
@@ -76,10 +84,15 @@ def test_real_tissue_in_other_units():
 
 
 @pytest.mark.parametrize(
-    ("preset", "tuned"),
-    [("brain", (6, 0.3, 50)), ("merfish", (5, 0.5, 50)), ("tumour", (5, 0.5, 30)), ("prime", None)],
+    ("preset", "tuned", "least_f1", "least_f1_with_nuclei"),
+    [
+        ("brain", (6, 0.3, 50), 0.985, 0.985),
+        ("merfish", (5, 0.5, 50), 0.975, 0.98),
+        ("tumour", (5, 0.5, 30), 0.895, 0.975),
+        ("prime", None, 0.92, 0.98),
+    ],
 )
-def test_simulated_tissue(preset, tuned):
+def test_simulated_tissue(preset, tuned, least_f1, least_f1_with_nuclei):
     """Means over seeds: on one small tissue, the estimated radius can be off enough to lose to a tuned one."""
     tissues = [tool("simulate").simulate(500, seed=seed, **tool("simulate").PRESETS[preset]) for seed in (7, 8, 9)]
 
@@ -91,5 +104,7 @@ def test_simulated_tissue(preset, tuned):
     if tuned:
         settings = dict(zip(("spatial_bandwidth", "range_bandwidth", "n_neighbors"), tuned, strict=True))
         peer = mean_scores(refine=False, min_molecules=30, **settings)
-    np.testing.assert_array_less(peer, mean_scores())
-    np.testing.assert_array_less([0.96, 0.90], mean_scores(nuclei=True))
+    alone, anchored = mean_scores(), mean_scores(nuclei=True)
+    np.testing.assert_array_less(peer, alone)
+    np.testing.assert_array_less([0.96, 0.90], anchored)
+    np.testing.assert_array_less([least_f1, least_f1_with_nuclei], [alone[0], anchored[0]])
