@@ -151,7 +151,7 @@ def build_parser() -> argparse.ArgumentParser:
     return _parsers()[0]
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     """The whole parser, and that of each command."""
     parser = _Parser(prog="boms", description="Cell segmentation for imaging-based spatial transcriptomics.")
     parser.add_argument("--version", action="version", version=f"boms {__version__}")
