@@ -77,7 +77,9 @@ def test_bad_counts_are_refused(bad):
 
 def test_counts_too_large_for_memory_are_refused():
     sdata = as_sdata(molecules().assign(umi=2**30))
-    with pytest.raises(MemoryError):
+    with pytest.raises(ValueError, match='count_key="umi" if that is right'):
         boms.tl.segment(sdata)
     with pytest.raises(MemoryError):
-        boms.tl.compare(sdata, ["true_cell"])
+        boms.tl.segment(sdata, count_key="umi")
+    with pytest.raises(MemoryError):
+        boms.tl.compare(sdata, ["true_cell"], count_key="umi")

@@ -1,7 +1,5 @@
 """A column that says how many molecules each row stands for."""
 
-from itertools import islice
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -10,6 +8,9 @@ from boms._elements.lookup import require_column
 from boms._elements.points.columns import each_partition
 from boms._types import Ints
 from boms._vendors import COUNT_COLUMNS
+
+_INSPECTED = 10_000
+_LARGEST_MEAN = 100
 
 
 def find_count_key(points: dd.DataFrame, count_key: str | None) -> str | None:
@@ -20,17 +21,28 @@ def find_count_key(points: dd.DataFrame, count_key: str | None) -> str | None:
         require_column(points, count_key, "count_key")
         return count_key
     candidates = (name for usual in COUNT_COLUMNS for name in points.columns if str(name).lower() == usual)
-    return next((name for name in candidates if _holds_numbers(points, name)), None)
+    return next((name for name in candidates if _holds_counts(points, name)), None)
 
 
-def _holds_numbers(points: dd.DataFrame, name: str) -> bool:
-    """A column named "umi" may as well hold barcodes."""
-    if pd.api.types.is_numeric_dtype(dtype := points.dtypes[name]):
-        return not pd.api.types.is_bool_dtype(dtype)
-    filled = (values for frame in each_partition(points, [name]) if len(values := frame[name].dropna()))
-    return any(
-        pd.to_numeric(values[:1000].astype(object), errors="coerce").notna().any() for values in islice(filled, 1)
-    )
+def _holds_counts(points: dd.DataFrame, name: str) -> bool:
+    """Going by the first values. A column named "umi" may hold barcodes, and one named "counts" a brightness."""
+    if pd.api.types.is_bool_dtype(points.dtypes[name]):
+        return False
+    for frame in each_partition(points, [name]):
+        if len(values := frame[name].dropna()):
+            numbers = pd.to_numeric(values.iloc[:_INSPECTED].astype(object), errors="coerce").dropna()
+            check_plausible(numbers, name)
+            return not numbers.empty
+    return False
+
+
+def check_plausible(numbers: pd.Series, name: str) -> None:
+    """Refuse to guess that a column holds counts if they would be implausibly high."""
+    if _LARGEST_MEAN < numbers.mean() < np.inf:
+        raise ValueError(
+            f"Each row would stand for {numbers.mean():,.0f} molecules on average, by the column {name!r}. "
+            f'Pass count_key="{name}" if that is right, or count_key=None if a row is one molecule.'
+        )
 
 
 def as_counts(column: pd.Series) -> Ints:

@@ -21,7 +21,9 @@ def require_run(sdata: SpatialData, key: str | None, *, default: str | None = No
     require_sdata(sdata)
     found = runs(sdata)
     if not found:
-        raise ValueError("`sdata` holds no boms run, so there is no segmentation. Run `boms.tl.segment` first.")
+        raise ValueError(
+            "`sdata` holds no boms run, so there is no segmentation to export or show. Run `boms.tl.segment` first."
+        )
     if key is None and len(found) == 1:
         return found[0]
     wanted, names = default if key is None else key, [run.key for run in found]
