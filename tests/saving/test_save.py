@@ -277,7 +277,7 @@ def test_filtering_after_a_save_does_not_block_annotations(saved, caplog):
     sdata["transcripts"] = sdata["transcripts"][sdata["transcripts"].boms_cell > 0]
     sdata["boms_table"] = sdata["boms_table"][:5].copy()
     sdata["boms_table"].obs["cell_type"] = "B cell"
-    boms.io.save(sdata)
+    boms.io.save(sdata, overwrite=True)
     assert read_zarr(saved)["boms_table"].obs["cell_type"].tolist() == ["B cell"] * 5
     assert files(saved / "points") == points
     assert "has other rows" in caplog.text
