@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 FORMAT_VERSION = 1
 UNS = "boms"
+DIGESTS = "digests"  # in a run's record: the state in which it was last saved
+REPLACED_DIGESTS = "replaced_digests"  # until a run is saved: those of the run that it has replaced in memory
 INSTANCE = "cell_id"
 REGION = "region"
 

@@ -11,7 +11,7 @@ from saving.results import add_results, contents, vendor_data
 from spatialdata import read_zarr
 
 import boms
-from boms.io._store import journal
+from boms.io._store import journal, moves
 
 processes = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
 processes.set_forkserver_preload(["spatialdata", "boms.io._save"])
@@ -84,12 +84,12 @@ def faulty_save(store, can_exchange, fault=None, at=None):
         elif event == "os.rename":
             step(event, args[1])
 
-    def exchange(a, b, real=journal._exchange):
+    def exchange(a, b, real=moves._exchange):
         if can_exchange:
             step("exchange", b)
         return can_exchange and real(a, b)
 
-    journal._exchange = exchange
+    moves._exchange = exchange
     signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit it ignored
     sys.addaudithook(audit)
     boms.io.save(sdata, store)

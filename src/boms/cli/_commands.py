@@ -15,6 +15,7 @@ from boms._files import atomic_output, is_taken, refuse_existing
 from boms._keys import ResultKeys
 from boms._optional import require
 from boms.io._readers.store import is_store
+from boms.io._store.locks import require_unlocked
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -103,6 +104,9 @@ def segment(
         _check_output(report, overwrite, *inputs, output)
         if report.resolve().is_relative_to(output.resolve()) or report.is_dir():
             raise ValueError(f"The report must be a file outside {output}, got {report}.")
+
+    if is_store(output):
+        require_unlocked(output)
 
     # Beside the output there is room, and a cluster's workers have access.
     options.setdefault("scratch", _existing_parent(output))

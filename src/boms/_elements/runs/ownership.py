@@ -12,7 +12,7 @@ from boms._elements._upstream import put_unvalidated
 from boms._elements.lookup import element_names
 from boms._elements.points.columns import with_columns
 from boms._elements.runs.record import Run, runs, user_additions
-from boms._keys import ResultKeys
+from boms._keys import DIGESTS, REPLACED_DIGESTS, UNS, ResultKeys
 from boms._log import logger
 
 
@@ -57,6 +57,10 @@ def put_results(sdata: SpatialData, run: Run, elements: Mapping[str, Any], earli
     check_names_free(sdata, run.elements, earlier)
     changes: dict[str, Any] = dict.fromkeys(earlier.elements if earlier else [])
     changes.update(elements)
+    if earlier:  # lets a save tell whether the stored run is still the one that this run replaces
+        record = sdata.tables[earlier.table].uns[UNS]
+        if (digests := record.get(DIGESTS, record.get(REPLACED_DIGESTS))) is not None:
+            elements[run.table].uns[UNS][REPLACED_DIGESTS] = digests
     for name in earlier.points if earlier else []:
         points = elements.get(name, sdata.points.get(name))
         stale = set(earlier.columns if earlier else []) - set(run.columns if name in run.points else [])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,7 @@ class Run:
 
     def record_in(self, table: AnnData) -> None:
         """Write the record into a finished table."""
-        table.uns[UNS] = record = {"format_version": FORMAT_VERSION, "version": __version__, "params": self.params}
-        record["n_molecules"] = self.n_molecules
-        record["written"] = {
+        written = {
             "key": self.key,
             "points": self.points,
             "columns": self.columns,
@@ -62,15 +61,35 @@ class Run:
             "labels": self.labels,
             "slots": _filled_slots(table),
         }
+        record = {"format_version": FORMAT_VERSION, "version": __version__, "params": self.params}
+        table.uns[UNS] = _plain(record | {"n_molecules": self.n_molecules, "written": written})
+
+
+def _plain(value: object) -> object:
+    """`value` in types that a table can store. The names that spatialdata-io gives are members of an enum."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    return value.value if isinstance(value, Enum) else value
 
 
 def _strings(values: Any) -> list[str]:
     return [str(value) for value in np.atleast_1d(values)]  # lists come back from zarr as arrays
 
 
+def table_slots(table: AnnData) -> dict[str, tuple[str, str]]:
+    """For each column, layer and so on of a table: the attribute that holds it, and its key there."""
+    return {f"{slot}[{str(key)!r}]": (slot, key) for slot in _SLOTS for key in getattr(table, slot) if key is not None}
+
+
 def _filled_slots(table: AnnData) -> list[str]:
-    slots = [f"{slot}[{name!r}]" for slot in _SLOTS for name in getattr(table, slot) if name is not None]
-    return slots + ["raw"] * (table.raw is not None)
+    return [*table_slots(table), *["raw"] * (table.raw is not None)]
+
+
+def recorded_slots(table: AnnData) -> set[str]:
+    """The slots of a run's table that the run filled."""
+    return set(_strings(table.uns[UNS]["written"]["slots"]))
 
 
 def runs(sdata: SpatialData) -> list[Run]:
@@ -81,5 +100,5 @@ def runs(sdata: SpatialData) -> list[Run]:
 
 def user_additions(table: AnnData) -> list[str]:
     """The slots of a run's table that were filled after the run, such as `obs['leiden']`."""
-    own = set(_strings(table.uns[UNS]["written"]["slots"]))
+    own = recorded_slots(table)
     return [slot for slot in _filled_slots(table) if slot not in own]

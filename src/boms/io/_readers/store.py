@@ -18,8 +18,10 @@ def is_store(path: Path) -> bool:
 def read_store(path: Path, feature_key: str | None) -> SpatialData:
     from spatialdata import read_zarr
 
+    from boms.io._store.baseline import remember
     from boms.io._store.journal import recover
 
+    path = path.resolve()  # the working folder may change
     recover(path)
     with naming(f"the store {path}"):
         sdata = read_zarr(path)
@@ -31,4 +33,5 @@ def read_store(path: Path, feature_key: str | None) -> SpatialData:
             raise ValueError(f"`feature_key`: no points in {path} have a column {feature_key!r}.")
         for points in holders:
             points.attrs.setdefault("spatialdata_attrs", {})["feature_key"] = feature_key
+    remember(sdata, path)
     return sdata

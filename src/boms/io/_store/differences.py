@@ -1,100 +1,90 @@
-"""How an element in memory differs from its namesake in a store. Parts are named as a user would index them."""
+"""Who changed which part of an element since it was read: the object in memory, someone else in the store, or both."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
-import dask.array as da
-import dask.dataframe as dd
-import numpy as np
-import pandas as pd
 from anndata import AnnData
 from geopandas import GeoDataFrame
-from scipy import sparse
-from spatialdata import get_pyramid_levels
-from spatialdata.transformations import get_transformation
-from xarray import DataArray, DataTree
 
-from boms._elements.transforms import to_system
-
-Element: TypeAlias = AnnData | GeoDataFrame | dd.DataFrame | DataArray | DataTree
-
-_TABLE_SLOTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns")
+from boms._elements.runs.record import table_slots
+from boms.io._store.digests import Digests, Element, column_part
 
 
-@dataclass(frozen=True)
+@dataclass
 class Difference:
-    """The parts that only memory has, that both have with other values, and that only the store has."""
+    """The parts in which memory and the store differ."""
 
-    added: list[str] = field(default_factory=list)
-    changed: list[str] = field(default_factory=list)
-    lacking: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)  # by memory
+    changed: list[str] = field(default_factory=list)  # by memory
+    dropped: list[str] = field(default_factory=list)  # by memory
+    newer: list[str] = field(default_factory=list)  # added, changed or dropped in the store, and not by memory
+    conflicts: list[str] = field(default_factory=list)  # by both, in different ways
 
     @classmethod
-    def between(cls, memory: Mapping[str, Any], stored: Mapping[str, Any]) -> "Difference":
-        """Compare two sets of named parts."""
-        return cls(
-            [name for name in memory if name not in stored],
-            [name for name in memory if name in stored and not same(memory[name], stored[name])],
-            [name for name in stored if name not in memory],
-        )
+    def between(cls, memory: Digests, stored: Digests, baseline: Digests) -> "Difference":
+        """`baseline` is what memory last read or saved."""
+        found = cls()
+        for part in memory | stored:
+            ours, theirs, before = memory.get(part), stored.get(part), baseline.get(part)
+            if ours == theirs:
+                continue
+            if theirs == before:
+                (found.added if theirs is None else found.dropped if ours is None else found.changed).append(part)
+            else:
+                (found.newer if ours in (before, None) else found.conflicts).append(part)
+        return found
 
     @property
     def unsaved(self) -> list[str]:
-        """What memory has and the store does not."""
-        return self.added + self.changed
+        """The new values that memory holds."""
+        return self.added + self.changed + self.conflicts
 
 
-def compare(memory: Element, stored: Element) -> Difference:
-    """Compare the contents of two tables, shapes or rasters."""
-    return Difference.between(_parts(memory), _parts(stored))
+def listed(parts: list[str], name: str) -> str:
+    return f"{', '.join(parts[:8])}{' and more' * (len(parts) > 8)} of {name!r}"
 
 
-def compare_placement(memory: Element, stored: Element) -> Difference:
-    """Compare transformations, by coordinate system. Storing may change their class, so only their effect counts."""
-    ours, theirs = (list(get_transformation(element, get_all=True)) for element in (memory, stored))
-    return Difference(
-        [system for system in ours if system not in theirs],
-        [s for s in ours if s in theirs and not np.allclose(to_system(memory, s), to_system(stored, s), 1e-12, 1e-12)],
-        [system for system in theirs if system not in ours],
-    )
+def missing_rows(memory: Element, stored: Element) -> list[str]:
+    """How many cells, genes or shapes the store has more than memory, in words."""
+    if isinstance(stored, AnnData):
+        counts = {"cells": stored.n_obs - memory.n_obs, "genes": stored.n_vars - memory.n_vars}
+    else:
+        counts = {"rows": len(stored) - len(memory)}
+    return [f"{count:,} {what}" for what, count in counts.items() if count > 0]
 
 
-def full_resolution(raster: DataArray | DataTree) -> DataArray:
-    """The finest level of an image or labels element."""
-    return get_pyramid_levels(raster, n=0) if isinstance(raster, DataTree) else raster
+def select_like(memory: Element, stored: Element) -> Element | None:
+    """The stored table or shapes with the rows and genes of memory, in its order. None if it does not have them all."""
+    axes = ("obs_names", "var_names") if isinstance(stored, AnnData) else ("index",)
+    positions = []
+    for ours, theirs in ((getattr(memory, axis), getattr(stored, axis)) for axis in axes):
+        if ours.equals(theirs):
+            positions.append(slice(None))
+        elif theirs.is_unique and ours.isin(theirs).all():
+            positions.append(theirs.get_indexer(ours))
+        else:
+            return None
+    return (stored[tuple(positions)] if isinstance(stored, AnnData) else stored.iloc[positions[0]]).copy()
 
 
-def _parts(element: Element) -> dict[str, Any]:
-    if isinstance(element, AnnData):
-        parts = {"obs_names": element.obs_names, "var_names": element.var_names, "X": element.X}
-        for slot in _TABLE_SLOTS:
-            parts |= {f"{slot}[{name!r}]": value for name, value in getattr(element, slot).items() if name is not None}
-        return parts if element.raw is None else parts | {"raw": element.raw.X}
-    if isinstance(element, GeoDataFrame):
-        columns = pd.DataFrame(element.to_wkb())
-        return {"index": element.index} | {f"column {name!r}": values for name, values in columns.items()}
-    level = full_resolution(element)
-    parts = {"pixels": level.data, "pyramid levels": len(element.children) if isinstance(element, DataTree) else 1}
-    return parts | ({"channel names": level.coords["c"].to_numpy()} if "c" in level.coords else {})
-
-
-def same(a: Any, b: Any) -> bool:
-    """Equality of values, whatever containers and types a round trip through zarr has put them in."""
-    if isinstance(a, Mapping) or isinstance(b, Mapping):
-        both = isinstance(a, Mapping) and isinstance(b, Mapping)
-        return both and a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
-    if isinstance(a, pd.DataFrame) and isinstance(b, pd.DataFrame):
-        return same(dict(a.items()), dict(b.items()))
-    if sparse.issparse(a) or sparse.issparse(b):
-        return np.shape(a) == np.shape(b) and not (sparse.csr_array(a) != sparse.csr_array(b)).nnz
-    if isinstance(a, da.Array) and isinstance(b, da.Array):
-        # Equal names mean the same files, read in the same way: the usual case, which costs nothing.
-        return a.name == b.name or (a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all().compute()))
-    a, b = (np.asarray(value, dtype=object if isinstance(value, list | tuple) else None) for value in (a, b))
-    if a.shape != b.shape:
-        return False
-    if a.dtype.names or b.dtype.names:
-        return a.dtype.names == b.dtype.names and all(same(a[name], b[name]) for name in a.dtype.names or ())
-    known = np.logical_not(pd.isna(a))
-    return np.array_equal(known, np.logical_not(pd.isna(b))) and np.array_equal(a[known], b[known])
+def copy_parts(memory: AnnData | GeoDataFrame, stored: AnnData | GeoDataFrame, parts: list[str]) -> None:
+    """Give `stored` memory's version of `parts`, and delete those that memory lacks. Both have the same rows."""
+    if isinstance(stored, GeoDataFrame):
+        for name in [name for name in dict.fromkeys([*memory, *stored]) if column_part(name) in parts]:
+            if name in memory:
+                stored[name] = memory[name].array
+            else:
+                del stored[name]
+        return
+    ours, theirs = table_slots(memory), table_slots(stored)
+    for part in parts:
+        if part == "X":
+            stored.X = None  # or AnnData writes into the old matrix, in its type
+            stored.X = memory.X
+        elif part == "raw":
+            stored.raw = None if memory.raw is None else memory.raw.to_adata()
+        elif part in ours:
+            slot, key = ours[part]
+            getattr(stored, slot)[key] = getattr(memory, slot)[key]
+        else:
+            slot, key = theirs[part]
+            del getattr(stored, slot)[key]

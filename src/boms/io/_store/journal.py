@@ -4,26 +4,24 @@ New elements are written to a staging store inside the real one. Then a journal 
 Every step can be repeated, so whoever finds a journal carries it out. Replaced elements are deleted last.
 """
 
-import ctypes
 import json
 import os
 import shutil
-import sys
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 import zarr
-from filelock import FileLock, Timeout
 
 from boms._files import StrPath
 from boms._log import logger
+from boms.io._store.locks import WORK, locked
+from boms.io._store.moves import install, move, unshare
 
-WORK = ".boms-save"
 _JOURNAL = "journal.json"
 _V2_INDEXES = (".zmetadata", "zmetadata")  # consolidated metadata, as zarr and as SpatialData before 0.6 name it
 
@@ -70,7 +68,7 @@ def recover(path: StrPath) -> None:
 @contextmanager
 def workspace(work: Path, *, wait: bool = True) -> Iterator[Path]:
     """Lock the folder `work`, finish or discard what a save left there, and yield a path for a staging store."""
-    with _locked(work.with_name(f"{work.name}.lock"), wait):
+    with locked(work, wait=wait):
         if (work / _JOURNAL).exists():
             logger.info(f"Finishing an interrupted save into {work.parent}")
             _carry_out(work)
@@ -81,24 +79,6 @@ def workspace(work: Path, *, wait: bool = True) -> Iterator[Path]:
         finally:
             if not (work / _JOURNAL).exists():
                 shutil.rmtree(work, ignore_errors=True)
-
-
-@contextmanager
-def _locked(path: Path, wait: bool) -> Iterator[None]:
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        if not wait:
-            raise
-        logger.info(f"Waiting for another save in {path.parent}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # Windows cannot, and need not: there filelock deletes it
-            path.unlink()  # safe while it is held, as filelock passes over a lock file that was unlinked
-        lock.release()
 
 
 def is_unfinished(store: Path) -> bool:
@@ -131,6 +111,8 @@ def apply_changes(staging: Path, changes: Changes) -> None:
 
 def _require_movable(element: Path, store: Path) -> None:
     """Refuse now what would stop the journal half-way."""
+    if element != store and element.parent.is_symlink():  # it gives way to a folder of the store's own
+        return
     for folder in (element, element.parent):
         if folder != store.parent and folder.exists() and not folder.is_symlink() and not os.access(folder, os.W_OK):
             raise PermissionError(f"{folder} is read-only")
@@ -164,15 +146,22 @@ def _carry_out(work: Path) -> None:
     root.attrs.put(root.attrs.asdict())
     (store / ".zmetadata").unlink(missing_ok=True)
 
+    def own(group: str) -> None:
+        unshare(store / group, work / f"{journal.staging}-links" / group.replace("/", "+"))
+
+    for kind in {path.partition("/")[0] for path in [*journal.remove, *journal.install, *journal.attributes] if path}:
+        own(kind)
     for element in journal.remove:
-        if (store / element).exists() and not (trash / element).exists():
-            _move(store / element, trash / element)
+        if os.path.lexists(store / element) and not os.path.lexists(trash / element):
+            move(store / element, trash / element)
     for element in journal.install:
         root.require_group(element.partition("/")[0])
         if (staging / element / _marker(staging)).exists():
-            _install(staging / element, store / element, trash / element)
+            install(staging / element, store / element, trash / element)
         (store / element / _marker(staging)).unlink(missing_ok=True)
     for group, attributes in journal.attributes.items():
+        if group:
+            own(group)
         open_group(store, group, "r+").attrs.put(attributes)
     if journal.indexes:
         consolidate(store)
@@ -189,31 +178,3 @@ def consolidate(store: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # parquet files are no part of zarr, and it says so for each
         zarr.consolidate_metadata(store)
-
-
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
-
-
-def _install(new: Path, target: Path, trash: Path) -> None:
-    if not target.exists():
-        new.rename(target)
-    elif not _exchange(new, target):
-        try:
-            _move(target, trash)
-            new.rename(target)
-        finally:
-            if not target.exists():
-                trash.rename(target)
-
-
-def _exchange(a: Path, b: Path) -> bool:
-    """Swap two folders in one step. False, with nothing done, where the system or the file system cannot."""
-    if sys.platform not in ("linux", "darwin"):
-        return False
-    libc, first, second = ctypes.CDLL(None), os.fsencode(a), os.fsencode(b)
-    at_cwd, swap = -100, 2  # Linux's AT_FDCWD; RENAME_EXCHANGE there and RENAME_SWAP on macOS
-    if hasattr(libc, "renameat2"):
-        return libc.renameat2(at_cwd, first, at_cwd, second, swap) == 0
-    return hasattr(libc, "renamex_np") and libc.renamex_np(first, second, swap) == 0

@@ -4,18 +4,21 @@ import copy
 import logging
 import shutil
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import dask.dataframe as dd
 import pandas as pd
+from anndata import AnnData
+from anndata.io import write_elem
 from dask.base import tokenize
 from geopandas import GeoDataFrame
 from spatialdata import SpatialData, read_zarr
 from spatialdata.transformations import get_transformation, set_transformation
 
 from boms._elements._upstream import zarr_v2_format
-from boms.io._store.differences import Element, full_resolution
+from boms._keys import DIGESTS, REPLACED_DIGESTS, UNS
+from boms.io._store.digests import Element, attribute_parts, full_resolution
 from boms.io._store.journal import Changes, open_group
 from boms.io._store.plan import Plan, kinds
 from boms.io._store.stored_points import write_edited
@@ -34,29 +37,55 @@ def read_quietly(store: Path, selection: Iterable[str] = ()) -> SpatialData:
         reader_log.setLevel(level)
 
 
-def write_elements(sdata: SpatialData, names: list[str], staging: Path, zarr_format: int | None = None) -> None:
-    """Create the store `staging` with the named elements and the attributes of `sdata`."""
+def write_elements(sdata: SpatialData, plan: Plan, staging: Path, zarr_format: int | None = None) -> None:
+    """Create the store `staging` with the elements that `plan` writes, and the attributes of `sdata`."""
     chosen = SpatialData(attrs=sdata.attrs)
     kind_of = kinds(sdata)
-    for name in names:
-        getattr(chosen, kind_of[name])[name] = _detached(sdata[name])
+    for name, element in plan.write.items():
+        getattr(chosen, kind_of[name])[name] = _detached(element)
     formats = zarr_v2_format() if zarr_format == 2 else None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Writing to zarr v2")  # the store's version, and not the user's choice
         chosen.write(staging, consolidate_metadata=False, sdata_formats=formats)
+    for name, stamp in plan.stamps.items():
+        record = open_group(staging, f"tables/{name}/uns/{UNS}", "r+")
+        write_elem(record, DIGESTS, stamp.text())
+        if REPLACED_DIGESTS in record:
+            del record[REPLACED_DIGESTS]
+
+
+def refuse_unreadable(shapes: Mapping[str, GeoDataFrame], tables: Mapping[str, AnnData]) -> None:
+    """SpatialData writes a table beside shapes with another kind of ids, and then cannot open the store."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # about tables of elements that are not shapes
+            SpatialData(shapes=dict(shapes), tables=dict(tables))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The store could not be opened after this save, so nothing was changed. {error} If another tool has "
+            "replaced the index of some shapes, restore it, and give that tool a copy of them."
+        ) from error
 
 
 def _detached(element: Element) -> Element:
     """A shallow copy, as the writers change frames in place; one that fails leaves shapes without transformations."""
-    if isinstance(element, GeoDataFrame):
-        return element.copy(deep=False)
-    return element.copy() if isinstance(element, dd.DataFrame) else element
+    if isinstance(element, dd.DataFrame):
+        return element.copy()
+    return element if isinstance(element, AnnData) else element.copy(deep=False)
 
 
 def write_plan(sdata: SpatialData, stored: SpatialData, store: Path, staging: Path, plan: Plan) -> Changes:
     """Write all that `plan` asks for into `staging`, and return the changes that put it into `store`."""
     root = open_group(store)
-    write_elements(sdata, plan.write, staging, root.metadata.zarr_format)
+    for name, systems in plan.place.items():
+        for system in systems:
+            set_transformation(stored[name], get_transformation(sdata[name], system), system)
+        if name in plan.write:
+            placement, plan.write[name] = get_transformation(stored[name], get_all=True), _detached(plan.write[name])
+            set_transformation(plan.write[name], dict(placement), set_all=True)
+    if any(name in sdata.shapes or name in sdata.tables for name in plan.write):
+        refuse_unreadable(*(_after(plan, getattr(sdata, kind), getattr(stored, kind)) for kind in ("shapes", "tables")))
+    write_elements(sdata, plan, staging, root.metadata.zarr_format)
     staged_root, kind_of, stored_kind_of = open_group(staging, mode="r+"), kinds(sdata), kinds(stored)
 
     def copy_group(name: str) -> str:
@@ -78,16 +107,14 @@ def write_plan(sdata: SpatialData, stored: SpatialData, store: Path, staging: Pa
         write_edited(sdata.points.get(name, stored.points[name]), store / path, staging / path, edit)
 
     attributes = {}
-    for name, systems in plan.place.items():  # metadata only: the pixels of an image are not written again
+    for name in plan.place.keys() - plan.write.keys():  # metadata only: the pixels of an image are not written again
         path = copy_group(name)
-        for system in systems:
-            set_transformation(stored[name], get_transformation(sdata[name], system), system)
         placed = SpatialData.init_from_elements({name: stored[name]})
         placed.path = staging
         placed.write_transformations(name)
         attributes[path] = open_group(staging, path).attrs.asdict()
     if plan.attrs:
-        attributes[""] = root.attrs.asdict() | {key: sdata.attrs[key] for key in plan.attrs}
+        attributes[""] = _with_attributes(root.attrs.asdict(), sdata.attrs, plan.attrs)
     remove = [f"{stored_kind_of[name]}/{name}" for name in plan.remove]
     labels = [name for name in stored.labels if name not in plan.remove]
     labels += [name for name in plan.write if name in sdata.labels and name not in labels]
@@ -96,6 +123,25 @@ def write_plan(sdata: SpatialData, stored: SpatialData, store: Path, staging: Pa
             open_group(store if stored.labels else staging, "labels").attrs.asdict(), labels
         )
     return Changes(install, remove, attributes)
+
+
+def _after(plan: Plan, memory: Mapping[str, Element], stored: Mapping[str, Element]) -> dict[str, Element]:
+    """The elements of one kind that the store will hold."""
+    kept = {name: element for name, element in stored.items() if name not in plan.remove}
+    return kept | {name: element for name, element in plan.write.items() if name in memory}
+
+
+def _with_attributes(stored: dict[str, object], memory: Mapping[str, object], parts: list[str]) -> dict[str, object]:
+    merged, available = copy.deepcopy(stored), attribute_parts(memory)
+    for keys, value in (available[part] for part in parts):
+        level = merged
+        for key in keys[:-1]:
+            found = level.get(key)
+            inner: dict[str, object] = found if isinstance(found, dict) else {}
+            level[key] = inner
+            level = inner
+        level[keys[-1]] = value
+    return merged
 
 
 def _listing(attributes: dict[str, object], labels: list[str]) -> dict[str, object]:

@@ -44,6 +44,11 @@ def _files(element: Path) -> list[Path]:
     return sorted(folder.rglob("*.parquet"), key=lambda file: natural_sort_key(str(file)))
 
 
+def stored_columns(element: Path) -> list[str]:
+    """Empty if there is no such element."""
+    return next((pq.read_schema(file).names for file in _files(element)), [])
+
+
 def changed_columns(points: dd.DataFrame, element: Path, columns: list[str]) -> list[str] | None:
     """Which of the shared `columns` differ from the stored `element`; None if the rows are not the same molecules."""
     rows, changed = _Rows(points, columns), set[str]()
