@@ -51,7 +51,7 @@ def find_feature_key(points: dd.DataFrame, feature_key: str | None = None) -> st
         return feature_key
     own = points.attrs.get("spatialdata_attrs", {}).get("feature_key")
     if own in points.columns:
-        return own
+        return points.columns[points.columns.get_loc(own)]  # `own` may be a member of an enum, which cannot be stored
     columns = {str(name).lower(): name for name in points.columns}
     for name in GENE_COLUMNS:
         if name.lower() in columns:
