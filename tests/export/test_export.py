@@ -259,3 +259,63 @@ def test_bad_arguments(sdata, tmp_path, name, options, message):
 def test_the_list_of_formats_needs_no_heavy_import():
     code = "import sys, boms.io._export; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def exported_outlines(sdata, path):
+    boms.io.export(sdata, path, overwrite=True)
+    return {item["properties"]["name"]: item["geometry"] for item in json.loads(path.read_text())["features"]}
+
+
+@pytest.mark.parametrize(
+    "index",
+    [lambda n: [f"aaaa{i}-1" for i in range(n)], range, lambda n: range(1, n + 1)],
+    ids=["text", "row numbers", "other ids"],
+)
+def test_cells_keep_their_outlines_when_another_tool_replaces_the_index(sdata, tmp_path, index):
+    sdata["boms_boundaries"] = sdata["boms_boundaries"].iloc[:1:-1].copy()
+    expected = exported_outlines(sdata, tmp_path / "cells.geojson")
+    boms.io.export(sdata, tmp_path / "before", format="xeniumranger")
+    sdata["boms_boundaries"].index = list(index(14))
+    assert len(expected) == 14
+    assert exported_outlines(sdata, tmp_path / "cells.geojson") == expected
+    boms.io.export(sdata, tmp_path / "after", format="xeniumranger")
+    assert files(tmp_path / "after") == files(tmp_path / "before")
+
+
+def test_outlines_that_cannot_be_paired_with_cells_are_refused(sdata, tmp_path):
+    sdata["boms_table"].obsm["spatial"] += 1000
+    assert len(exported_outlines(sdata, tmp_path / "by_id.geojson")) == 16
+    sdata["boms_boundaries"].index = range(16)
+    with pytest.raises(ValueError, match="index of 'boms_boundaries' no longer holds"):
+        boms.io.export(sdata, tmp_path / "cells.geojson")
+    assert not (tmp_path / "cells.geojson").exists()
+
+
+def test_booleans_are_spelled_as_r_reads_them(sdata, tmp_path):
+    obs = sdata["boms_table"].obs
+    obs["has_nucleus"] = np.arange(16) == 0
+    obs["nullable"] = pd.array([True, False, *[None] * 14], "boolean")
+    obs["category"] = obs["has_nucleus"].astype("category")
+    boms.io.export(sdata, tmp_path / "out", format="10x")
+    found = [[row[name] for name in obs.columns[-3:]] for row in rows(tmp_path / "out/cells.csv.gz")[:3]]
+    assert found == [["TRUE"] * 3, ["FALSE"] * 3, ["FALSE", "", "FALSE"]]
+    assert pd.read_csv(tmp_path / "out/cells.csv.gz")["has_nucleus"].tolist() == obs["has_nucleus"].tolist()
+
+
+def test_micrometres_are_added_where_the_unit_is_known(sdata, tmp_path):
+    table = sdata["boms_table"]
+    table.obs["area"] = 100.0
+    table.uns["boms"]["params"]["microns_per_unit"] = None
+    boms.io.export(sdata, tmp_path / "unknown", format="10x")
+    assert "x_um" not in rows(tmp_path / "unknown/cells.csv.gz")[0]
+
+    table.uns["boms"]["params"]["microns_per_unit"] = 0.5
+    boms.io.export(sdata, tmp_path / "known", format="10x")
+    second = pd.read_csv(tmp_path / "known/cells.csv.gz").iloc[1]
+    assert second[["x", "y", "area", "x_um", "y_um", "area_um2"]].tolist() == [15, 5, 100, 7.5, 2.5, 25]
+    boms.io.export(sdata, tmp_path / "cells.geojson")
+    measured = json.loads((tmp_path / "cells.geojson").read_text())["features"][0]["properties"]["measurements"]
+    assert (measured["area"], measured["area_um2"]) == (100, 25)
+    boms.io.export(sdata, tmp_path / "ranger", format="xeniumranger")
+    polygons = json.loads((tmp_path / "ranger/segmentation_polygons.json").read_text())["geometries"]
+    assert shape(polygons[1]).bounds == (5, 0, 10, 5)

@@ -77,7 +77,7 @@ def export(
             case "h5ad":
                 cells.write_h5ad(sdata.tables[run.table], draft)
             case "10x":
-                cells.write_10x(sdata.tables[run.table], draft)
+                cells.write_10x(sdata.tables[run.table], run, draft)
             case "geojson":
                 cells.write_geojson(sdata, run, draft, image_key, shapes_key)
             case "parquet":

@@ -9,7 +9,6 @@ import pandas as pd
 import scipy.io
 import shapely
 from anndata import AnnData
-from geopandas import GeoSeries
 from numpy.typing import NDArray
 from scipy import sparse
 from spatialdata import SpatialData
@@ -22,6 +21,7 @@ from boms._log import logger
 from boms._priors.channels import stain_images
 from boms.io._batches import to_arrow
 from boms.io._exports import spreadsheets
+from boms.io._exports.outlines import outlined_cells
 
 
 def write_h5ad(table: AnnData, path: Path) -> None:
@@ -32,7 +32,7 @@ def write_h5ad(table: AnnData, path: Path) -> None:
     table.write_h5ad(path)
 
 
-def write_10x(table: AnnData, folder: Path) -> None:
+def write_10x(table: AnnData, run: Run, folder: Path) -> None:
     """Write Cell Ranger 3's three files, and the cells' positions and annotations beside them."""
     folder.mkdir()
     with spreadsheets.create(folder / "matrix.mtx.gz") as file:
@@ -48,7 +48,22 @@ def write_10x(table: AnnData, folder: Path) -> None:
     cells = table.obs.rename_axis("barcode").reset_index()
     if "spatial" in table.obsm:
         cells = cells.assign(**dict(zip("xyz", np.asarray(table.obsm["spatial"]).T, strict=False)))
-    spreadsheets.write_tables([to_arrow(cells)], folder / "cells.csv.gz")
+    spreadsheets.write_tables([to_arrow(_with_micrometres(cells, run, ["x", "y", "area"]))], folder / "cells.csv.gz")
+
+
+def microns_per_unit(run: Run) -> float | None:
+    """The length in micrometres of a unit of the run's outlines, if it is known."""
+    known = run.params.get("microns_per_unit")
+    return None if known is None else float(known)
+
+
+def _with_micrometres(cells: pd.DataFrame, run: Run, columns: list[str]) -> pd.DataFrame:
+    """Add `x_um`, `area_um2` and the like, for those of `columns` that there are."""
+    if (scale := microns_per_unit(run)) is None:
+        return cells
+    units = {name: ("um2", scale**2) if name == "area" else ("um", scale) for name in columns if name in cells}
+    converted = {f"{name}_{unit}": cells[name] * factor for name, (unit, factor) in units.items()}
+    return cells.assign(**{name: values for name, values in converted.items() if name not in cells})
 
 
 def _counts(table: AnnData) -> sparse.csr_array:
@@ -59,15 +74,6 @@ def _counts(table: AnnData) -> sparse.csr_array:
     raise ValueError(
         'The 10x format holds counts, but `X` has been normalised. Put the counts in `layers["counts"]`, or use h5ad.'
     )
-
-
-def outlined_cells(sdata: SpatialData, run: Run, shapes_key: str) -> tuple[pd.DataFrame, GeoSeries]:
-    """`obs` and outlines, in the same order, of the cells that the user has left in both."""
-    if shapes_key not in sdata.shapes:
-        raise ValueError(f"The outlines {shapes_key!r} are no longer in `sdata`. Read or segment it again.")
-    obs, shapes = sdata.tables[run.table].obs, sdata.shapes[shapes_key]
-    obs = obs[obs[INSTANCE].isin(shapes.index)]
-    return obs, shapes.geometry.loc[obs[INSTANCE].to_numpy()]
 
 
 def write_collection(path: Path, kind: str, member: str, items: Iterable[str]) -> None:
@@ -90,7 +96,7 @@ def write_geojson(sdata: SpatialData, run: Run, path: Path, image_key: str | Non
     in_pixels = shapely.transform(outlines.to_numpy(), lambda xy: xy @ matrix[:2, :2].T + matrix[:2, 2])
     geometries = shapely.to_geojson(shapely.orient_polygons(in_pixels))
 
-    described = obs.drop(columns=[INSTANCE, REGION], errors="ignore")
+    described = _with_micrometres(obs, run, ["area"]).drop(columns=[INSTANCE, REGION], errors="ignore")
     numbers = described.select_dtypes(["number", "bool"])
     texts = described.drop(columns=numbers.columns)
     number_names, text_names = numbers.columns.tolist(), texts.columns.tolist()

@@ -24,7 +24,9 @@ from boms._keys import ResultKeys
 from boms._log import logger
 from boms.io._batches import frames, repetitive_columns, to_arrow
 from boms.io._exports import spreadsheets
-from boms.io._exports.cells import outlined_cells, write_collection
+from boms.io._exports.cells import microns_per_unit, write_collection
+from boms.io._exports.outlines import outlined_cells
+from boms.io._store.outdated import refuse_outdated
 
 _RANGER_QV = 20  # Xenium Ranger ignores molecules below this, and stops at a cell that has no others
 
@@ -49,6 +51,7 @@ def _segmented_points(sdata: SpatialData, run: Run) -> list[dd.DataFrame]:
     for name in run.points:
         if name not in sdata.points or column not in sdata.points[name].columns:
             raise ValueError(f"The points {name!r} with the column {column!r} are no longer in `sdata`.")
+    refuse_outdated(sdata, run)
     return [sdata.points[name] for name in run.points]
 
 
@@ -90,6 +93,9 @@ def write_xeniumranger(sdata: SpatialData, run: Run, folder: Path) -> None:
         raise ValueError(f"No cell has a molecule with qv >= {_RANGER_QV}, so Xenium Ranger would accept none.")
     if len(accepted) < len(outlines):
         logger.info(f"Left out {len(outlines) - len(accepted):,} cells without a molecule of qv >= {_RANGER_QV}")
+
+    if (scale := microns_per_unit(run)) not in (None, 1):
+        accepted = accepted.scale(scale, scale, origin=(0, 0))
 
     folder.mkdir()
     polygons = (

@@ -29,6 +29,8 @@ def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
 
 def _as_plain_text(values: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would evaluate; quotes alone do not stop it."""
+    if pa.types.is_boolean(values.type):  # R reads Arrow's "true" as text, while every reader knows this spelling
+        return pc.if_else(values, "TRUE", "FALSE")
     if pa.types.is_dictionary(values.type):
         return _as_plain_text(values.dictionary).take(values.indices)
     if values.type not in (pa.string(), pa.binary()):
