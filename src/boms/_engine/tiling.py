@@ -82,7 +82,8 @@ def plan_tiles(occupancies: Sequence[Occupancy], squares: Squares, halo: float, 
         packed, place = np.unique(np.concatenate([packed for packed, _ in parts]), return_inverse=True)
         counts = np.bincount(place, np.concatenate([counts for _, counts in parts]))
         indices = np.stack([packed >> 32, packed & 0xFFFFFFFF]) - _LIMIT
-        tiles += [Tile(sample, core, n) for core, n in halve(indices, counts)]
+        if (near := (np.abs(indices) < _LIMIT).all(axis=0)).any():
+            tiles += [Tile(sample, core, n) for core, n in halve(indices[:, near], counts[near])]
     return tiles
 
 
