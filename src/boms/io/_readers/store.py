@@ -15,6 +15,21 @@ def is_store(path: Path) -> bool:
     return (path / "zarr.json").exists() or (path / ".zgroup").exists()
 
 
+def _add_early_tables(sdata: SpatialData, path: Path) -> None:
+    """Stores from before SpatialData 0.1 keep their table in `table/table`, where `read_zarr` no longer looks."""
+    from anndata import read_zarr
+    from spatialdata.models import TableModel
+
+    for group in sorted(path.glob("table/[!.]*")):
+        if is_store(group) and group.name not in sdata.tables:  # else it has since been saved in today's place
+            table = read_zarr(group)
+            link = table.uns.pop(TableModel.ATTRS_KEY, {})
+            if (region := link.get(TableModel.REGION_KEY)) is not None:
+                link[TableModel.REGION_KEY] = region if isinstance(region, str) else list(region)
+                table.uns[TableModel.ATTRS_KEY] = dict(link)
+            sdata.tables[group.name] = table
+
+
 def read_store(path: Path, feature_key: str | None) -> SpatialData:
     from spatialdata import read_zarr
 
@@ -25,6 +40,7 @@ def read_store(path: Path, feature_key: str | None) -> SpatialData:
     recover(path)
     with naming(f"the store {path}"):
         sdata = read_zarr(path)
+        _add_early_tables(sdata, path)
     if next(sdata.gen_elements(), None) is None:
         raise ValueError(f"{path} is a zarr store without SpatialData elements.")
     if feature_key is not None:
