@@ -1,47 +1,20 @@
-"""TIFFs beside a table, and vendor folders written here with a bright pixel under each molecule."""
-
-import json
+"""Stains and masks beside a table."""
 
 import numpy as np
-import pandas as pd
 import pytest
-import shapely
 import tifffile
+from bright_pixels import PIXELS, assert_shows, spots
 from PIL import Image
-from spatialdata import get_pyramid_levels, read_zarr
-from spatialdata.transformations import get_transformation
+from scipy import ndimage, sparse
+from spatialdata import read_zarr
 
 import boms
 from boms.io._readers.images import rasters, tiff
-
-RANDOM = np.random.default_rng(0)
-PIXELS = RANDOM.integers(1, 60_000, (3, 150, 210), dtype="uint16")
-ROWS, COLUMNS = np.r_[0, 149, RANDOM.integers(0, 150, 60)], np.r_[0, 209, RANDOM.integers(0, 210, 60)]
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(tiff, "CHUNK", 64)
-
-
-def spots(size=1, left=0, top=0):
-    return pd.DataFrame({"x": (COLUMNS + 0.5) * size + left, "y": (ROWS + 0.5) * size + top, "gene": "A"})
-
-
-def under_molecules(sdata, name, channel=None):
-    raster = sdata[name]
-    to_raster = np.linalg.inv(get_transformation(raster).to_affine_matrix(("x", "y"), ("x", "y")))
-    points = sdata["transcripts"]
-    to_raster = to_raster @ get_transformation(points).to_affine_matrix(("x", "y"), ("x", "y"))
-    frame = points.compute()
-    columns, rows, _ = np.floor(to_raster @ [frame["x"], frame["y"], np.ones(len(frame))]).astype(int)
-    raster = get_pyramid_levels(raster, n=0) if hasattr(raster, "children") else raster
-    assert raster.chunks is not None
-    return (raster if channel is None else raster.sel(c=channel)).to_numpy()[rows, columns]
-
-
-def assert_shows(sdata, name, channel, plane):
-    np.testing.assert_array_equal(under_molecules(sdata, name, channel), plane[ROWS, COLUMNS])
 
 
 CHANNELS = {"axes": "CYX", "Channel": {"Name": ["PolyT", "DAPI", "CD45"]}}
@@ -115,113 +88,127 @@ def test_a_stain_is_no_mask(tmp_path, mask, cause):
         boms.io.read(spots(), mask=tmp_path / "m.tif")
 
 
-@pytest.fixture
-def xenium(tmp_path):
-    spots(0.2125).set_axis(["x_location", "y_location", "feature_name"], axis=1).to_parquet(
-        tmp_path / "transcripts.parquet"
+RECORDED = {
+    "ImageJ": lambda size: {"imagej": True, "resolution": (1 / size, 1 / size), "metadata": {"unit": "micron"}},
+    "ImageJ's micro sign": lambda size: {
+        "imagej": True,
+        "resolution": (1 / size, 1 / size),
+        "metadata": {"unit": "\\u00B5m"},
+    },
+    "ImageJ in nm": lambda size: {"imagej": True, "resolution": (1e-3 / size, 1e-3 / size), "metadata": {"unit": "nm"}},
+    "per cm": lambda size: {"resolution": (1e4 / size, 1e4 / size), "resolutionunit": "centimeter"},
+    "per inch": lambda size: {"resolution": (25_400 / size, 25_400 / size), "resolutionunit": "inch"},
+}
+
+
+@pytest.mark.parametrize("tags", RECORDED)
+@pytest.mark.parametrize(("recorded", "unit"), [(0.85, 0.85), (0.325, 0.325), (1.1, 1.1), (0.325, 1), (1.1, 1)])
+def test_pixel_size_in_the_tiff_tags(tmp_path, tags, recorded, unit):
+    tifffile.imwrite(tmp_path / "t.tif", PIXELS[0], **RECORDED[tags](recorded))
+    assert_shows(boms.io.read(spots(unit), image=tmp_path / "t.tif"), "morphology", "DAPI", PIXELS[0])
+
+
+def test_a_printers_resolution_is_no_pixel_size(tmp_path):
+    tifffile.imwrite(tmp_path / "t.tif", PIXELS[0], resolution=(300, 300), resolutionunit="inch")
+    assert_shows(boms.io.read(spots(), image=tmp_path / "t.tif", microns_per_unit=1), "morphology", "DAPI", PIXELS[0])
+
+
+def test_known_units_place_an_image_that_is_larger_than_the_tissue(tmp_path):
+    tifffile.imwrite(tmp_path / "t.tif", np.tile(PIXELS[0], (3, 3)), **RECORDED["ImageJ"](0.25))
+    sdata = boms.io.read(spots(250), image=tmp_path / "t.tif", microns_per_unit=1e-3)
+    assert_shows(sdata, "morphology", "DAPI", PIXELS[0])
+
+
+def nuclei_in_depth(n_planes):
+    """Ids in a stack, each nucleus in up to three planes, and their projection."""
+    rng = np.random.default_rng(2)
+    flat = ndimage.label(ndimage.gaussian_filter(rng.normal(size=PIXELS.shape[1:]), 3) > 0.1)[0].astype("uint16")
+    depth = rng.integers(n_planes, size=flat.max() + 1)[flat]
+    return np.stack([np.where(abs(depth - z) <= 1, flat, 0) for z in range(n_planes)]), flat
+
+
+def save(path, pixels):
+    writers = {
+        ".tif": lambda: tifffile.imwrite(path, pixels, photometric="minisblack"),
+        ".npy": lambda: np.save(path, pixels),
+        ".npz": lambda: np.savez_compressed(path, masks=pixels, diameter=17),
+        ".png": lambda: Image.fromarray(pixels).save(path),
+    }
+    sparse.save_npz(path, sparse.coo_matrix(pixels)) if "coo" in path.name else writers[path.suffix]()
+    return path
+
+
+@pytest.mark.parametrize("name", ["t.tif", "t.ome.tif", "t.npy"])
+def test_unnamed_planes_of_depth_are_projected(tmp_path, name):
+    stack = np.random.default_rng(0).poisson(100 + 900 * (nuclei_in_depth(7)[0] > 0)).astype("uint16")
+    image = boms.io.read(spots(), image=save(tmp_path / name, stack))["morphology"]
+    np.testing.assert_array_equal(image.sel(c="DAPI"), stack.max(axis=0))
+
+
+@pytest.mark.parametrize("n_channels", [2, 3])
+def test_unnamed_stains_stay_channels(tmp_path, n_channels):
+    dapi = nuclei_in_depth(1)[1] > 0
+    stains = np.stack([dapi, ndimage.binary_dilation(dapi, iterations=3) ^ dapi, dapi[::-1]])[:n_channels] * np.uint8(
+        99
     )
-    (tmp_path / "experiment.xenium").write_text('{"pixel_size": 0.2125}')
-    return tmp_path
+    image = boms.io.read(spots(), image=save(tmp_path / "t.tif", stains))["morphology"]
+    np.testing.assert_array_equal(image.sel(c=["0", "1"]), stains[:2])
 
 
-@pytest.mark.parametrize("pattern", ["morphology_focus_000{}.ome.tif", "ch000{}_stain.ome.tif"])
-def test_xenium_channels_in_separate_files(xenium, pattern):
-    (xenium / "morphology_focus").mkdir()
-    names = ["DAPI", "ATP1A1/CD45/E-Cadherin", "18S"]
-    ome = tifffile.OmeXml()
-    ome.addimage("uint16", PIXELS.shape, (3, 1, 1, 150, 210, 1), axes="CYX", Channel={"Name": names})
+@pytest.mark.parametrize("colour", [(1, 1, 1), (0, 0, 1)])
+@pytest.mark.parametrize("name", ["t.png", "t.jpg"])
+def test_a_picture_of_dapi_in_grey_or_blue(tmp_path, colour, name):
+    dapi = ndimage.gaussian_filter((nuclei_in_depth(1)[1] > 0) * 200.0, 2)
+    Image.fromarray((dapi[..., None] * colour).astype("uint8")).save(tmp_path / name, quality=95)
+    image = boms.io.read(spots(), image=tmp_path / name)["morphology"]
+    assert abs(image.sel(c="DAPI").to_numpy() - dapi).mean() < 4
+
+
+@pytest.mark.parametrize("name", ["m.png", "m.npy", "m.npz", "m.coo.npz"])
+def test_masks_in_other_formats(tmp_path, name):
+    sdata = boms.io.read(spots(), mask=save(tmp_path / name, PIXELS[0]))
+    np.testing.assert_array_equal(sdata["nucleus_labels"], PIXELS[0])
+
+
+def test_a_palette_gives_its_indices_as_ids(tmp_path):
+    picture = Image.fromarray(ids := nuclei_in_depth(1)[1].astype("uint8"))
+    picture.putpalette(np.random.default_rng(0).integers(256, size=768).tolist())
+    picture.save(tmp_path / "m.png")
+    np.testing.assert_array_equal(boms.io.read(spots(), mask=tmp_path / "m.png")["nucleus_labels"], ids)
+
+
+@pytest.mark.parametrize(("name", "axes"), [("m.tif", (0, 1, 2)), ("m.npy", (0, 1, 2)), ("m.npy", (1, 2, 0))])
+def test_a_3d_mask_shows_the_thicker_nucleus(tmp_path, name, axes):
+    stack, flat = nuclei_in_depth(7)
+    stack[0][(stack[:2] == 0).all(axis=0) & (flat > 0)] = 999  # grazes the section above other nuclei
+    sdata = boms.io.read(spots(), mask=save(tmp_path / name, stack.transpose(axes)))
+    np.testing.assert_array_equal(sdata["nucleus_labels"], flat)
+
+
+def test_unusable_files_are_refused_with_a_remedy(tmp_path):
+    np.save(tmp_path / "a_seg.npy", {"masks": PIXELS[0]})
+    np.savez(tmp_path / "two.npz", cells=PIXELS[0], nuclei=PIXELS[1])
+    Image.fromarray(PIXELS[0].astype("uint8")).save(tmp_path / "m.jpg")
+    (tmp_path / "m.czi").write_bytes(b"ZISRAWFILE")
+    for name in ("a_seg.npy", "two.npz", "m.jpg", "m.czi"):
+        with pytest.raises(ValueError, match=f"{name}.*[Ss]ave"):
+            boms.io.read(spots(), mask=tmp_path / name)
+
+
+def test_one_file_of_a_multi_file_ome_tiff(tmp_path):
+    names = ["DAPI", "CD45", "18S"]
+    channels = "".join(f'<Channel ID="Channel:{i}" Name="{name}"/>' for i, name in enumerate(names))
+    parts = "".join(
+        f'<TiffData FirstC="{i}" PlaneCount="1"><UUID FileName="{i}.ome.tif">urn:uuid:{i}</UUID></TiffData>'
+        for i in range(3)
+    )
+    sizes = 'SizeX="210" SizeY="150" SizeZ="1" SizeC="3" SizeT="1" PhysicalSizeX="0.25"'
+    pixels = f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" {sizes}>{channels}{parts}</Pixels>'
     for i, plane in enumerate(PIXELS):
-        path = xenium / "morphology_focus" / pattern.format(i)
-        with tifffile.TiffWriter(path, ome=False) as file:
-            file.write(plane, description=ome.tostring(), metadata=None, subifds=1, tile=(64, 64))
-            file.write(plane[::2, ::2], subfiletype=1, metadata=None, tile=(64, 64))
-    sdata = boms.io.read(xenium / "experiment.xenium")
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{i}"><Image ID="Image:0">{pixels}</Image></OME>'
+        tifffile.imwrite(tmp_path / f"{i}.ome.tif", plane, description=xml, metadata=None, ome=False)
+    whole = boms.io.read(spots(0.25), image=tmp_path / "0.ome.tif")
     for name, plane in zip(names, PIXELS, strict=True):
-        assert_shows(sdata, "morphology_focus", name, plane)
-
-
-@pytest.mark.parametrize("options", [{}, {"compression": "zlib", "tile": (64, 64)}])
-@pytest.mark.parametrize("kept", [0, 0.01, 0.9])
-def test_an_unreadable_stain_is_an_error(xenium, options, kept):
-    path = xenium / "morphology_focus.ome.tif"
-    tifffile.imwrite(path, PIXELS[0], **options)
-    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
-    with pytest.raises(ValueError, match=r"Cannot read the image .*morphology_focus\.ome\.tif"):
-        boms.io.read(xenium)
-    assert not boms.io.read(xenium, image=False).images
-
-
-def test_xenium_nuclei_are_one_valid_polygon_each(xenium):
-    square, bow_tie = [(0, 0), (2, 0), (2, 2), (0, 2)], [(4, 0), (6, 2), (6, 0), (4, 2)]
-    rings = [("a", 1, square), ("a", 2, bow_tie), ("b", 3, square[:2]), ("c", 4, [(0, 0), (1, 1), (2, 2)])]
-    rows = [(cell, x, y, label) for cell, label, ring in rings for x, y in ring]
-    pd.DataFrame(rows, columns=["cell_id", "vertex_x", "vertex_y", "label_id"]).to_csv(
-        xenium / "nucleus_boundaries.csv.gz"
-    )
-    nuclei = boms.io.read(xenium)["nucleus_boundaries"]
-    assert nuclei.area.to_dict() == {1: 4, 2: 2}
-    assert nuclei.is_valid.all()
-
-
-def test_xenium_files_that_spatialdata_io_refuses(xenium):
-    ring = pd.DataFrame({"cell_id": "a", "vertex_x": [0.0, 2, 2], "vertex_y": [0.0, 0, 2]})
-    for name in ("cell_boundaries", "nucleus_boundaries", "cells"):
-        ring.to_parquet(xenium / f"{name}.parquet")
-    for name in ("cells.zarr.zip", "cell_feature_matrix.h5"):
-        (xenium / name).touch()
-    assert boms.io.read(xenium)["nucleus_boundaries"].area.to_dict() == {"a": 2}
-
-
-def test_merscope_takes_the_middle_plane_through_the_vendors_matrix(tmp_path):
-    spots(0.125, -30, 8).rename(columns={"x": "global_x", "y": "global_y"}).to_csv(
-        tmp_path / "detected_transcripts.csv"
-    )
-    (tmp_path / "images").mkdir()
-    for z, plane in enumerate(PIXELS):
-        tifffile.imwrite(tmp_path / f"images/mosaic_DAPI_z{z}.tif", plane)
-        tifffile.imwrite(tmp_path / f"images/mosaic_Cellbound1_z{z}.tif", plane // 2)
-    with pytest.raises(ValueError, match="micron_to_mosaic_pixel_transform"):
-        boms.io.read(tmp_path)
-    np.savetxt(tmp_path / "images/micron_to_mosaic_pixel_transform.csv", [[8, 0, 240], [0, 8, -64], [0, 0, 1]])
-    sdata = boms.io.read(tmp_path)
-    assert_shows(sdata, "morphology", "DAPI", PIXELS[1])
-    assert_shows(sdata, "morphology", "Cellbound1", PIXELS[1] // 2)
-
-
-def write_cosmx(folder, local_y_is_row):
-    corners = {1: (1000.25, 500.5), 2: (1210.25, 500.5), 7: (1000.25, -100.5)}
-    local_y = ROWS + 0.5 if local_y_is_row else 150 - ROWS - 0.5
-    fields = [
-        pd.DataFrame(
-            {"fov": fov, "x_local_px": COLUMNS + 0.5, "y_local_px": local_y, "z": -1, "target": "A"}
-            | {"x_global_px": left + COLUMNS + 0.5, "y_global_px": top - ROWS - 0.5}
-        )
-        for fov, (left, top) in corners.items()
-    ]
-    pd.concat(fields).to_csv(folder / "run_tx_file.csv.gz", index=False)
-    return corners
-
-
-@pytest.mark.parametrize("local_y_is_row", [False, True])
-def test_cosmx_fields_are_stitched(tmp_path, local_y_is_row):
-    (folder := tmp_path / "CellStatsDir/Morphology2D").mkdir(parents=True)
-    reagents = [{"Fluorophore": {"ChannelId": i}, "BiologicalTarget": t} for i, t in ("UD", ("B", "PanCK"))]
-    notes = json.dumps({"ChannelOrder": "BU", "MorphologyKit": {"MorphologyReagents": reagents}})
-    for fov, plane in zip(write_cosmx(tmp_path, local_y_is_row), PIXELS, strict=True):
-        path = folder / f"20240101_S1_C902_P99_N99_F{fov:05}.TIF"
-        tifffile.imwrite(path, np.stack([plane // 2, plane]), description=notes, metadata=None, compression="lzw")
-    sdata = boms.io.read(tmp_path)
-    np.testing.assert_array_equal(under_molecules(sdata, "morphology", "DAPI"), PIXELS[:, ROWS, COLUMNS].ravel())
-    np.testing.assert_array_equal(under_molecules(sdata, "morphology", "PanCK"), PIXELS[:, ROWS, COLUMNS].ravel() // 2)
-
-
-def test_cosmx_composites_and_outlines_numbered_per_field(tmp_path):
-    (tmp_path / "CellComposite").mkdir()
-    colours = PIXELS.astype("uint8")
-    for fov in write_cosmx(tmp_path, False):
-        Image.fromarray(np.moveaxis(colours, 0, -1)).save(tmp_path / f"CellComposite/CellComposite_F{fov:03}.png")
-    vertices = "".join(f"{fov},1,{fov * 10 + x},{y}\n" for fov in (1, 2) for x, y in [(0, 0), (2, 0), (2, 2)])
-    (tmp_path / "run-polygons.csv").write_text("fov,cellID,x_global_px,y_global_px\n" + vertices)
-    sdata = boms.io.read(tmp_path)
-    np.testing.assert_array_equal(under_molecules(sdata, "composite", "b"), np.tile(colours[2, ROWS, COLUMNS], 3))
-    assert sdata["cell_boundaries"].geometry["2_1"].equals(shapely.Polygon([(20, 0), (22, 0), (22, 2)]))
+        assert_shows(whole, "morphology", name, plane)
+    (tmp_path / "2.ome.tif").unlink()
+    assert_shows(boms.io.read(spots(0.25), image=tmp_path / "0.ome.tif"), "morphology", "DAPI", PIXELS[0])

@@ -56,6 +56,15 @@ SAME = {
     "BOM": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
+    "Excel's Unicode text": "".join(lines("\t")).replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "Windows-1252": ("Schnitt 3, 5 µm\n" + SEMICOLONS).encode("cp1252"),
+    "single spaces": "".join(lines(" ")),
+    "aligned with spaces": "".join(lines("   ")),
+    "quotes after spaces": "".join(f'"{line.strip()}"\n' for line in lines('", "')),
+    "a trailing separator on one row": CLEAN.replace("False", "False,,"),
     "no last line end": CLEAN.strip(),
     "upper-case header": "".join(lines(header=[name.upper() for name in HEADER])),
     "header in words": "".join(lines(header=[name.replace("_", " ").title() for name in HEADER])),
@@ -95,7 +104,9 @@ REFUSED = {
     "cut row": (CLEAN[:-18], "cut short"),
     "cut gzip": (gzip.compress(CLEAN.encode() * 50)[:-30], "cut short or damaged"),
     "unclosed quote": ('gene,x,y\n"A,1,2\nB,1,2\n', "unclosed quote"),
-    "UTF-16": (CLEAN.encode("utf-16"), "not UTF-8"),
+    "two encodings": (("gene,x,y\n" + "β,1,2\n" * 40_000).encode() + "é,1,2\n".encode("cp1252"), "not UTF-8"),
+    "a last column without a name": ("id,gene,x,y\n1,A,1,2,9\n2,B,3,4,9\n", "more cells than the header"),
+    "prose": ("Columns are x, y, z and gene name\nin pixels of the camera\n", "no x column|No rows of data"),
     "empty": ("", "empty"),
     "header only": (lines()[0], "no molecules"),
     "no gene": ("probe,x,y\nA,1,2\n", r"no gene column among \['probe', 'x', 'y'\]"),
@@ -110,8 +121,28 @@ REFUSED = {
 @pytest.mark.parametrize("form", REFUSED)
 def test_refusal_names_the_file_and_the_cause(read, form):
     content, cause = REFUSED[form]
-    with pytest.raises(ValueError, match=f"spots.csv.*{cause}"):
+    with pytest.raises(ValueError, match=f"spots.csv.*({cause})"):
         read(content, "spots.csv.gz" if "gzip" in form else "spots.csv")
+
+
+@pytest.mark.parametrize(("gene", "encoding"), [("Gène µ", "cp1252"), ("IL-1β", "utf-8"), ("IL-1β", "utf-16")])
+@pytest.mark.parametrize("name", ["spots.csv", "spots.csv.gz"])
+def test_the_only_letter_beyond_ascii_may_come_late(read, gene, encoding, name):
+    content = ("gene,x,y\n" + "A,1,2\n" * 50_000 + f"{gene},1,2\n").encode(encoding)
+    frame = read(gzip.compress(content) if name.endswith("gz") else content, name)
+    assert frame["gene"].value_counts().to_dict() == {"A": 50_000, gene: 1}
+
+
+def test_an_accent_has_one_spelling(read):
+    assert read("gene,x,y\nG\u00e8ne,1,2\nGe\u0300ne,1,2\n")["gene"].tolist() == ["G\u00e8ne"] * 2
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ";"])
+@pytest.mark.parametrize("row_names", [['"1"', '"2"'], ["7", "3"], ["spot_a", "spot_b"]])
+def test_r_writes_row_names_without_a_header_cell(read, separator, row_names):
+    rows = [[row_names[0], "1.5", "2", '"A b"'], [row_names[1], "3", "4", '"B"']]
+    frame = read("".join(lines(separator, ['"x"', '"y"', '"gene"'], rows)), "spots.txt")
+    assert frame[["x", "y", "gene"]].to_numpy().tolist() == [[1.5, 2, "A b"], [3, 4, "B"]]
 
 
 def test_decimal_settles_the_ambiguity(read):

@@ -23,7 +23,7 @@ SAMPLES = {
     "molcart_txt_excerpt": ("spots.txt", 20, [3, 0, 1, 2], set()),
     "spatialdata_xenium_breast": ("**/points.parquet", 23691, ["feature_name", *"xyz"], {"morphology_focus"}),
     "stereoseq_gem": ("*.gem.gz", 131002, ["geneID", "x", "y"], set()),
-    "xenium_prime5k_ileum_tiny": ("transcripts.parquet", 1985, XENIUM, {"morphology_focus", *OUTLINES}),
+    "xenium_prime5k_ileum_tiny": ("transcripts.parquet", 1985, XENIUM, {"morphology_focus", "table", *OUTLINES}),
     "xenium_v1_mouse_brain_csv/sample1": ("transcripts.csv", 962, XENIUM, OUTLINES),
     "xenium_v1_mouse_brain_csv/sample2": ("transcripts.csv", 777, XENIUM, OUTLINES),
     "xenium_v1_sfe": ("transcripts.csv.gz", 5605, XENIUM, {"morphology_focus", *OUTLINES}),
@@ -90,3 +90,21 @@ def test_merscope_molecules_avoid_the_dark_gap():
 def test_a_folder_of_samples_lists_them():
     with pytest.raises(ValueError, match="several data sets: sample1, sample2"):
         boms.io.read(VENDOR / "xenium_v1_mouse_brain_csv")
+
+
+def test_xenium_masks_and_table_are_those_of_spatialdata_io():
+    folder = VENDOR / "xenium_prime5k_ileum_tiny"
+    theirs = pytest.importorskip("spatialdata_io").xenium(folder, transcripts=False, morphology_focus=False)
+    ours = boms.io.read(folder)
+    for name in ("nucleus_labels", "cell_labels"):
+        np.testing.assert_array_equal(*(get_pyramid_levels(sdata[name], n=0) for sdata in (ours, theirs)))
+    for part in (lambda table: table.obs, lambda table: table.var, lambda table: table.to_df()):
+        pd.testing.assert_frame_equal(part(ours["table"]), part(theirs["table"]), check_dtype=False)
+    assert ours["nucleus_boundaries"]["cell_id"].to_dict() == theirs["nucleus_boundaries"]["cell_id"].to_dict()
+
+
+def test_the_whole_panel_is_in_the_results():
+    sdata = boms.io.read(VENDOR / "xenium_prime5k_ileum_tiny", image=False)
+    boms.tl.segment(sdata)
+    assert sdata["boms_table"].n_vars == 5006
+    assert sdata["boms_table"].var.loc["A1cf", "gene_ids"] == "ENSMUSG00000052595"

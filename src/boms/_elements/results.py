@@ -17,6 +17,7 @@ from spatialdata.transformations import Affine, get_transformation
 from xarray import DataArray, DataTree
 
 from boms import _keys
+from boms._elements.panel import describe_genes
 from boms._elements.points.columns import with_columns
 from boms._elements.rasters.labels import PixelGrid, image_grid, lazy_labels, own_grid
 from boms._elements.runs.record import Run
@@ -53,6 +54,7 @@ def build_results(
         elements[labels_names[-1]] = lazy_labels(polygons, ids[rows], grid)
 
     table = _table(found, ids, pd.Categorical.from_codes(codes, shapes_names))
+    describe_genes(table.var, sdata, n_partitions)
     if params["sample_key"]:
         name = params["sample_key"]
         table.obs["sample" if name.lower() in table.obs else name] = pd.Categorical.from_codes(codes, list(samples))

@@ -5,13 +5,11 @@ from collections.abc import Mapping
 import dask.dataframe as dd
 from spatialdata import SpatialData
 
+from boms import _vendors
 from boms._checks import POSITIVE, check
-from boms._elements.points.columns import each_partition
-from boms._keys import UNS
-
-# A CosMx instrument's pixel, and the side of its square fields in pixels. The prototype's were 5,472 x 3,648.
-_COSMX_MICRONS, _COSMX_FIELD = 0.12028, 4256
-_EARLY_COSMX_MICRONS = 0.18
+from boms._codes import encode
+from boms._elements.points.columns import some_rows
+from boms._keys import MICRONS_PER_UNIT, UNS
 
 
 def find_microns_per_unit(sdata: SpatialData, points_key: str, given: float | None = None) -> float | None:
@@ -20,7 +18,7 @@ def find_microns_per_unit(sdata: SpatialData, points_key: str, given: float | No
         check(microns_per_unit=(given, POSITIVE))
         return float(given)
     record = sdata.attrs.get(UNS)
-    by_element = record.get("microns_per_unit") if isinstance(record, Mapping) else None
+    by_element = record.get(MICRONS_PER_UNIT) if isinstance(record, Mapping) else None
     if by_element is None:
         return _implied(sdata.points[points_key])
     where = f"sdata.attrs[{UNS!r}]['microns_per_unit']"
@@ -40,12 +38,33 @@ def _implied(points: dd.DataFrame) -> float | None:
     if is_xenium or is_merscope:
         return 1.0
     if "target" in columns and len(columns & {"x_local_px", "x_global_px"}) == 1:
-        return _cosmx_pixel(points)
+        return cosmx_pixel(points)
     return None
 
 
-def _cosmx_pixel(points: dd.DataFrame) -> float:
-    """Early data have larger pixels, and are known by their wider fields."""
-    local = next((name for name in points.columns if str(name).lower() == "x_local_px"), "x")
-    widest = next((frame[local].max() for frame in each_partition(points, [local]) if len(frame)), 0)
-    return _EARLY_COSMX_MICRONS if widest > 1.05 * _COSMX_FIELD else _COSMX_MICRONS
+def cosmx_pixel(points: dd.DataFrame) -> float:
+    """Early data have larger pixels, and wider and lower fields. A crop that fits both is told by its controls."""
+    numeric = {str(name).lower(): name for name, dtype in points.dtypes.items() if dtype.kind in "iuf"}
+    named = (("x", "y"), _vendors.COSMX_LOCAL_POSITION, _vendors.COSMX_POSITION[:2])
+    pairs = [[numeric[name] for name in pair if name in numeric] for pair in named if pair[0] in numeric]
+    if len(pairs) > 1:
+        reach = (
+            some_rows(points, [name for pair in pairs for name in pair])
+            .astype(float)
+            .abs()
+            .quantile(0.999, interpolation="lower")
+        )
+        # The position in the field is the pair that is named so, unless that is too large for it.
+        local = [pair for pair in pairs if "local" in pair[0].lower()]
+        fitting = [pair for pair in local if reach[pair].max() < 1.01 * _vendors.EARLY_COSMX_FIELD[0]]
+        in_field = reach[min(fitting or pairs, key=lambda pair: reach[pair].max())]
+        width, height = in_field.iloc[0], in_field.iloc[1:].sum()
+        if width > 1.01 * _vendors.COSMX_FIELD[0]:
+            return _vendors.EARLY_COSMX_MICRONS
+        if height > 1.01 * _vendors.EARLY_COSMX_FIELD[1]:
+            return _vendors.COSMX_MICRONS
+    if "target" in points.columns and "cell" not in points.columns:  # only today's exports have that column
+        targets = encode(some_rows(points, ["target"])["target"])[1]
+        if any(name.startswith(_vendors.EARLY_COSMX_CONTROL) for name in targets):
+            return _vendors.EARLY_COSMX_MICRONS
+    return _vendors.COSMX_MICRONS

@@ -58,14 +58,15 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--feature-key", "--gene", metavar="COLUMN", help="the gene column, if it has no usual name")
     for axis in "xyz":
         add(f"--{axis}", metavar="COLUMN", help=f"the column of {axis}, likewise")
+    add("--microns-per-unit", type=float, metavar="SIZE", help="micrometres in a unit of x and y, if no format tells")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if it is ambiguous")
     group = parser.add_argument_group("images")
     images = group.add_mutually_exclusive_group()
-    images.add_argument("--image", "--dapi", type=_path, metavar="TIFF", help="a DAPI image")
+    images.add_argument("--image", "--dapi", type=_path, metavar="FILE", help="a DAPI image: TIFF, PNG, JPEG or NumPy")
     images.add_argument("--no-image", dest="image", action="store_false", help="leave out a vendor folder's stains")
     add = group.add_argument
-    add("--mask", type=_path, metavar="TIFF", help="an image of nucleus ids")
-    add("--pixel-size", type=float, metavar="SIZE", help="of those TIFFs, in the molecules' units")
+    add("--mask", type=_path, metavar="FILE", help="an image of nucleus ids: TIFF, PNG or NumPy")
+    add("--pixel-size", type=float, metavar="SIZE", help="of those images, in the molecules' units")
     add("--origin", type=float, nargs=2, metavar=("X", "Y"), help="their corner, in the molecules' units (0 0)")
 
 

@@ -20,7 +20,10 @@ from boms.io._store.locks import require_unlocked
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
-_READING = ("x", "y", "z", "feature_key", "decimal", "image", "mask", "pixel_size", "origin", "scratch")
+_READING = (
+    *("x", "y", "z", "feature_key", "count_key", "microns_per_unit", "decimal", "scratch"),
+    *("image", "mask", "pixel_size", "origin"),
+)
 
 
 def _existing_parent(path: Path) -> Path:
@@ -53,8 +56,8 @@ def _read(path: Path, options: dict[str, Any]) -> SpatialData:
         gc.freeze()
         gc.enable()
     reading = {name: options.pop(name) for name in _READING if name in options}
-    if is_store(path) and "feature_key" in reading:  # for this run only: the store keeps its own
-        options["feature_key"] = reading.pop("feature_key")
+    if is_store(path):  # for this run only: the store keeps its own
+        options |= {name: reading.pop(name) for name in ("feature_key", "count_key") if name in reading}
     return read(path, **reading)
 
 

@@ -13,6 +13,7 @@ from boms import _keys
 from boms._checks import check_new_name
 from boms._codes import as_text
 from boms._elements.lookup import element_names
+from boms._elements.panel import describe_genes
 from boms._elements.points.ids import centres
 from boms._elements.points.molecules import Exclude, Molecules, read_molecules
 from boms._elements.runs.lookup import find_run
@@ -87,6 +88,7 @@ def aggregate(
     )
     codes, ids = molecule_labels(sdata, key, molecules, coordinate_system=coordinate_system, field_key=field_key)
     table = _count(molecules, codes, ids)
+    describe_genes(table.var, sdata, points_keys)
     if not table.X.nnz:
         raise ValueError(
             f"No molecule that counts lies in a cell of {key!r}. Check its transformation, `min_qv` and `exclude`."

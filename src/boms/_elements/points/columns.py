@@ -93,6 +93,12 @@ def read_columns(points: dd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     return concatenate(_load_all(partitions(points), list(dict.fromkeys(names))))
 
 
+def some_rows(points: dd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The named columns of the first, the middle and the last partition."""
+    parts = partitions(points)
+    return concatenate([parts[i].load(list(names)) for i in sorted({0, len(parts) // 2, len(parts) - 1})])
+
+
 def with_columns(
     points: dd.DataFrame,
     columns: Mapping[str, Column],

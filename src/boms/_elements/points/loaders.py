@@ -11,6 +11,7 @@ import pandas as pd
 from boms._codes import encode
 from boms._elements.lookup import require_column
 from boms._elements.points.columns import Partition, partitions
+from boms._elements.points.fields import refuse_stacked_fields
 from boms._elements.points.molecules import Exclude, RowReader, as_float
 from boms._elements.transforms import into_first_frame
 from boms._engine.blocks import Rows
@@ -87,6 +88,8 @@ def loaders_of(
 def _check_columns(points: dd.DataFrame, selection: Selection, nucleus_ids: NucleusIds | None) -> None:
     if selection.sample_key is not None:
         require_column(points, selection.sample_key, "sample_key")
+    elif selection.mask_key is None and not set(points.columns) >= _XENIUM_COLUMNS:  # Xenium has no local positions
+        refuse_stacked_fields(points)
     if selection.mask_key is not None:
         require_column(points, selection.mask_key, "mask_key")
         if not pd.api.types.is_bool_dtype(dtype := points.dtypes[selection.mask_key]):

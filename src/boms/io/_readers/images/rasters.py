@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,7 +15,9 @@ from spatialdata.transformations import Affine
 from xarray import DataArray, DataTree
 
 from boms._log import logger
-from boms.io._readers.images.tiff import CHUNK, Tiff
+from boms.io._readers.images.files import JPEG, ImageFile, open_image
+from boms.io._readers.images.projection import channels_of, ids_of
+from boms.io._readers.images.tiff import CHUNK
 
 Raster: TypeAlias = DataArray | DataTree
 
@@ -49,6 +52,13 @@ def stain(pixels: da.Array, channels: Sequence[str], matrix: NDArray[np.float64]
     )
 
 
+def labels(ids: da.Array, matrix: NDArray[np.float64], *, with_pyramid: bool = False) -> Raster:
+    steps = _pyramid(ids) if with_pyramid else None
+    return Labels2DModel.parse(
+        ids, dims=("y", "x"), transformations=to_global(matrix), scale_factors=steps, chunks=(CHUNK, CHUNK)
+    )
+
+
 def sample_positions(points: dd.DataFrame) -> NDArray[np.float64]:
     """Finite x and y of up to about 100,000 molecules from all over the table."""
     step = points.divisions[-1] // 100_000 + 1
@@ -61,41 +71,63 @@ def sample_positions(points: dd.DataFrame) -> NDArray[np.float64]:
     return xy[np.isfinite(xy).all(axis=1)]
 
 
-def _pixel_size(tiff: Tiff, shape: tuple[int, ...], xy: NDArray[np.float64]) -> float:
-    """One, or the size that the file records, if the image then frames the molecules."""
-    extent = np.array(shape[-2:][::-1], float)
-    low, high = np.quantile(xy, [0.001, 0.999], axis=0)
-    fills = {}
-    for size in (1.0, tiff.microns_per_pixel or 1.0):
-        if ((xy >= 0) & (xy <= extent * size)).all(axis=1).mean() >= 0.95:
-            fills[size] = ((high - low) / (extent * size)).max()
-    best = max(fills, key=fills.__getitem__, default=None)
-    if best is None or fills[best] < 0.8:
-        recorded = f" The file records {tiff.microns_per_pixel:g} um per pixel." if tiff.microns_per_pixel else ""
-        raise ValueError(
-            f"Cannot tell where {tiff.path} lies: it is {extent[0]:.0f} x {extent[1]:.0f} pixels, and the molecules "
-            f"span x {low[0]:.5g} to {high[0]:.5g}, y {low[1]:.5g} to {high[1]:.5g} from its corner.{recorded} "
-            "Give `pixel_size` in the molecules' units, and `origin` if the image does not start at 0, 0."
-        )
-    logger.info(f"Placed {tiff.path.name} at {best:g} units per pixel. `pixel_size` changes that.")
-    return best
+@dataclass(frozen=True)
+class Placing:
+    """What is known of where the user's images lie."""
+
+    points: dd.DataFrame
+    microns_per_unit: float | None
+    pixel_size: float | None
+    origin: Sequence[float]
+
+    def matrix(self, image: ImageFile) -> NDArray[np.float64]:
+        """From the image's pixels to the molecules."""
+        xy = sample_positions(self.points) - self.origin
+        extent = np.array(image.planes.shape[:0:-1], float)
+        size = np.full(2, self.pixel_size, float) if self.pixel_size else self._fitting_size(image, extent, xy)
+        if not _share_inside(xy, extent * size):
+            raise ValueError(f"{image.path} covers none of the molecules. Check `pixel_size` and `origin`.")
+        return pixel_matrix(*size, *self.origin)
+
+    def _fitting_size(
+        self, image: ImageFile, extent: NDArray[np.float64], xy: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """The pixel size that the file records, or else 1, if the image then frames the molecules."""
+        low, high = np.quantile(xy, [0.001, 0.999], axis=0)
+
+        def filled(size: NDArray[np.float64]) -> float:
+            return ((high - low) / (extent * size)).max() if _share_inside(xy, extent * size) >= 0.95 else 0
+
+        pixels, size = np.ones(2), None
+        if image.microns_per_pixel:
+            recorded = np.array(image.microns_per_pixel) / (self.microns_per_unit or 1)
+            if self.microns_per_unit and (recorded != 1).any():  # the molecules may then be any part of the image
+                size = recorded if filled(recorded) else None
+            # Molecules in pixels may also fit the recorded size, but they fill the image better at 1.
+            elif filled(recorded) >= 0.8 and filled(pixels) <= max(filled(recorded), 0.97):
+                size = recorded
+        if size is None and filled(pixels) >= 0.8:
+            size = pixels
+        if size is None:
+            said = f" The file records {image.microns_per_pixel[0]:g} um per pixel." if image.microns_per_pixel else ""
+            raise ValueError(
+                f"Cannot tell where {image.path} lies: it is {extent[0]:.0f} x {extent[1]:.0f} pixels, and the "
+                f"molecules span x {low[0]:.5g} to {high[0]:.5g}, y {low[1]:.5g} to {high[1]:.5g} from its corner."
+                f"{said} Give `pixel_size` in the molecules' units, and `origin` if the image does not start at 0, 0."
+            )
+        logger.info(f"Placed {image.path.name} at {size[0]:g} units per pixel. `pixel_size` changes that.")
+        return size
 
 
-def _place(
-    tiff: Tiff, pixels: da.Array, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]
-) -> NDArray[np.float64]:
-    xy = sample_positions(points) - origin
-    size = pixel_size or _pixel_size(tiff, pixels.shape, xy)
-    if not ((xy >= 0) & (xy <= np.array(pixels.shape[:0:-1]) * size)).all(axis=1).any():
-        raise ValueError(f"{tiff.path} covers none of the molecules. Check `pixel_size` and `origin`.")
-    return pixel_matrix(size, size, *origin)
+def _share_inside(xy: NDArray[np.float64], corner: NDArray[np.float64]) -> float:
+    return float(((xy >= 0) & (xy <= corner)).all(axis=1).mean())
 
 
-def read_image(path: Path, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]) -> Raster:
+def read_image(path: Path, placing: Placing) -> Raster:
     """The user's stain. A lone channel is taken for DAPI."""
-    tiff = Tiff.open(path)
-    pixels = tiff.planes()
-    channels = [name for name in dict.fromkeys(tiff.channel_names) if name]
+    image = open_image(path)
+    pixels = channels_of(image)
+    channels = [name for name in dict.fromkeys(image.channel_names) if name]
     if len(pixels) == 1:
         channels = [DAPI]
     elif len(channels) != len(pixels):
@@ -103,17 +135,16 @@ def read_image(path: Path, points: dd.DataFrame, pixel_size: float | None, origi
         logger.warning(
             f'The channels of {path.name} are unnamed. Segment with prior="{STAIN}" and a `channel` of {channels}.'
         )
-    return stain(pixels, channels, _place(tiff, pixels, points, pixel_size, origin))
+    return stain(pixels.astype(np.uint8) if pixels.dtype == bool else pixels, channels, placing.matrix(image))
 
 
-def read_mask(path: Path, points: dd.DataFrame, pixel_size: float | None, origin: Sequence[float]) -> Raster:
+def read_mask(path: Path, placing: Placing) -> Raster:
     """The user's nuclei: one id for each, and 0 between them."""
-    tiff = Tiff.open(path)
-    pixels = tiff.planes()
-    if len(pixels) > 1:
-        raise ValueError(f"The mask {path} has {len(pixels)} channels or planes. It must have one.")
-    ids = pixels[0]
-    matrix = _place(tiff, pixels, points, pixel_size, origin)
+    if path.suffix.lower() in JPEG:
+        raise ValueError(f"The mask {path} is a JPEG, which blurs ids. Save the original as PNG or TIFF.")
+    mask = open_image(path, is_mask=True)
+    ids = ids_of(mask)
+    matrix = placing.matrix(mask)
     largest, smallest, is_whole = da.compute(
         ids.max(), da.where(ids > 0, ids, np.inf).min(), (ids == da.floor(ids)).all(), scheduler="threads"
     )
@@ -126,4 +157,4 @@ def read_mask(path: Path, points: dd.DataFrame, pixel_size: float | None, origin
         ids = label(ids > 0)[0]
     if ids.dtype.kind != "u":
         ids = da.maximum(ids, 0).astype(np.uint32 if largest < 2**32 else np.uint64)
-    return Labels2DModel.parse(ids, dims=("y", "x"), transformations=to_global(matrix))
+    return labels(ids, matrix)

@@ -11,10 +11,46 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from boms._vendors import MICRONS
 from boms.io._readers.errors import naming
 
 CHUNK = 2048
-_MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3}
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+_COARSEST_MICRONS = 20
+
+
+def believable(pixels_per_unit: tuple[float, float] | None, unit: float | None) -> tuple[float, float] | None:
+    """Micrometres per pixel, unless the resolution is a printer's, such as the 72 or 300 dpi that programs fill in."""
+    if not unit or not pixels_per_unit or not min(pixels_per_unit) > unit / _COARSEST_MICRONS:
+        return None
+    return unit / float(pixels_per_unit[0]), unit / float(pixels_per_unit[1])
+
+
+def _ome(description: str, tag: str) -> list[ElementTree.Element]:
+    if not description.rstrip().endswith("OME>"):
+        return []
+    image = ElementTree.fromstring(description).find("{*}Image")
+    return [] if image is None else image.findall(f".//{{*}}{tag}")
+
+
+def _microns_per_pixel(file: tifffile.TiffFile) -> tuple[float, float] | None:
+    """A pixel's width and height by the OME metadata, else by the resolution in ImageJ's unit or in TIFF's own."""
+    page = file.pages.first
+    for pixels in _ome(page.description, "Pixels"):
+        width, height = (
+            float(pixels.get(name, 0)) * MICRONS.get(pixels.get(f"{name}Unit", "um").casefold(), 0)
+            for name in ("PhysicalSizeX", "PhysicalSizeY")
+        )
+        if width:
+            return width, height or width
+    unit = str((file.imagej_metadata or {}).get("unit") or _RESOLUTION_UNITS.get(page.resolutionunit))
+    return believable(page.resolution, MICRONS.get(unit.casefold().replace("\\u00b5", "u")))  # ImageJ's micro sign
+
+
+def _has_all_parts(path: Path, description: str) -> bool:
+    """Whether the other files that OME metadata names are there. If not, a file stands for its own planes."""
+    parts = {name for part in _ome(description, "UUID") if (name := part.get("FileName"))}
+    return len(parts) < 2 or all((path.parent / name).exists() for name in parts)
 
 
 def _check_whole(series: tifffile.TiffPageSeries) -> None:
@@ -36,15 +72,22 @@ class Tiff:
     axes: dict[str, int]  # the axes that the planes run through, by tifffile's letters
     block: tuple[int, int]  # rows and columns that are decoded together
     description: str
+    channel_names: list[str | None]
+    microns_per_pixel: tuple[float, float] | None
     ndim = 3
 
     @classmethod
     def open(cls, path: Path, *, follow_ome: bool = True) -> "Tiff":
         """Check that the file is whole and decodes. OME metadata may pull in other files, unless not followed."""
-        is_ome = None if follow_ome else False
+        with naming(f"the image {path}"):
+            with path.open("rb") as start:
+                if start.read(2) not in (b"II", b"MM"):
+                    raise ValueError("It is no TIFF, PNG, JPEG, .npy or .npz file. Save it as one of those.")
+            with tifffile.TiffFile(path) as file:
+                if not file.pages:
+                    raise ValueError("It holds no image. The file is cut short or damaged.")
+                is_ome = None if follow_ome and _has_all_parts(path, file.pages.first.description) else False
         with naming(f"the image {path}"), tifffile.TiffFile(path, is_ome=is_ome) as file:
-            if not file.pages:
-                raise ValueError("It holds no image. The file is cut short or damaged.")
             series = file.series[0]
             _check_whole(series)
             page = series.keyframe
@@ -58,6 +101,8 @@ class Tiff:
                 {axis: size for axis, size in axes if size > 1},
                 block if series.dataoffset is None else (1, 1),
                 page.description,
+                [channel.get("Name") for channel in _ome(file.pages.first.description, "Channel")],
+                _microns_per_pixel(file),
             )
         if math.prod(tiff.axes.values()) != tiff.shape[0] or len(tiff.axes.keys() - {"Z"}) > 1:
             raise ValueError(f"The image {path} has the axes {series.axes}. Save one plane for each channel.")
@@ -105,31 +150,11 @@ class Tiff:
                     pixels = pixels[max(-top, 0) : len(rows) - top, max(-left, 0) : len(columns) - left]
                     target[max(top, 0) :, max(left, 0) :][: pixels.shape[0], : pixels.shape[1]] = pixels
 
-    def _ome(self, tag: str) -> list[ElementTree.Element]:
-        if not self.description.rstrip().endswith("OME>"):
-            return []
-        with naming(f"the image {self.path}"):
-            image = ElementTree.fromstring(self.description).find("{*}Image")
-        return [] if image is None else image.findall(f".//{{*}}{tag}")
-
-    @property
-    def channel_names(self) -> list[str | None]:
-        return [channel.get("Name") for channel in self._ome("Channel")]
-
-    @property
-    def microns_per_pixel(self) -> float | None:
-        for pixels in self._ome("Pixels"):
-            if (size := pixels.get("PhysicalSizeX")) and (unit := _MICRONS.get(pixels.get("PhysicalSizeXUnit", "µm"))):
-                return float(size) * unit
-        return None
-
     def planes(self) -> da.Array:
-        """(channel, y, x), with a z-stack projected to its maximum."""
-        # Chunks hold whole tiles or strips, so that each is decoded once.
+        """All planes as a lazy array."""
+        # Windows hold whole tiles or strips, so that each is decoded once.
         pixels = windowed(self, (1, *(size * math.ceil(CHUNK / size) for size in self.block)))
-        if "Z" in self.axes:
-            pixels = pixels.reshape(*self.axes.values(), *self.shape[1:]).max(list(self.axes).index("Z"))
-        return (pixels if pixels.ndim == 3 else pixels[None]).rechunk((1, CHUNK, CHUNK))
+        return pixels.rechunk((1, CHUNK, CHUNK))
 
 
 class Windows(Protocol):
@@ -146,7 +171,7 @@ class Windows(Protocol):
 
 def windowed(pixels: Windows, chunks: tuple[int, ...]) -> da.Array:
     """A lazy array over anything that has a shape and a dtype, and returns windows of itself."""
-    meta = np.empty((0, 0, 0), pixels.dtype)
+    meta = np.empty((0,) * len(pixels.shape), pixels.dtype)
     return da.from_array(pixels, chunks, name=False, getitem=_window, meta=meta)
 
 

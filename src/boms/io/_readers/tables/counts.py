@@ -1,20 +1,33 @@
 """Tables in which a row stands for several molecules."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boms._vendors import STEREOSEQ_EXONS
-from boms.io._readers.tables.raw import BATCH_ROWS, Batches
+from boms._elements.points.counts import as_counts, check_plausible
+from boms._vendors import STEREOSEQ_COUNTS, STEREOSEQ_EXONS
+from boms.io._readers.tables.layout import Layout
+from boms.io._readers.tables.raw import BATCH_ROWS, Batches, RawTable
+
+
+def holds_counts(raw: RawTable, layout: Layout) -> bool:
+    """Whether the column that is named like a count is one: a `umi` may be a sequence, and `counts` a brightness."""
+    first = next(filter(len, raw.batches()), None)
+    if first is None or layout.count is None or layout.count in STEREOSEQ_COUNTS:
+        return True
+    written = first[layout.names.index(layout.count)].to_pandas().astype(str).str.replace(",", ".")
+    values = pd.to_numeric(written, errors="coerce").dropna()
+    if values.empty or (values % 1 != 0).mean() > 0.5:
+        return False
+    check_plausible(values, layout.count)
+    return True
 
 
 def one_row_per_molecule(batches: Batches, count: str) -> Batches:
     """Repeat each row `count` times. That column becomes 1, so that its sum holds and nothing is repeated twice."""
     for batch in batches:
-        counts = batch[count].to_numpy(zero_copy_only=False)
-        if len(bad := counts[~((counts >= 0) & (counts < 2**31) & (counts == np.floor(counts)))]):
-            raise ValueError(f"{count} must be a whole number of molecules, got {bad[0]}.")
-        ends = np.cumsum(counts, dtype=np.int64)
+        ends = np.cumsum(as_counts(batch[count].to_pandas().rename(count)), dtype=np.int64)
         for start in range(0, ends[-1], BATCH_ROWS):
             molecule = np.arange(start, min(start + BATCH_ROWS, ends[-1]))
             row = np.searchsorted(ends, molecule, side="right")

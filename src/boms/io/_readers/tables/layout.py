@@ -16,6 +16,7 @@ class TableOptions:
     y: str | None = None
     z: str | None = None
     feature_key: str | None = None
+    count_key: str | None = "auto"
     decimal: str | None = None
     scratch: Path | None = None
 
@@ -58,7 +59,13 @@ def _named(header: Sequence[str], name: str, argument: str) -> int:
 
 def _roles(header: Sequence[str], options: TableOptions) -> dict[str, int]:
     present = {plain(name) for name in header}
-    x, y, z = next((names for names in POSITION_COLUMNS if present & set(map(plain, names[:2]))), POSITION_COLUMNS[-1])
+    known = [names for names in POSITION_COLUMNS if present & set(map(plain, names[:2]))]
+    described = [
+        (x, y, _vendors.axis_twin(x, "z", header) or "z")
+        for x, y in _vendors.position_pairs(header)
+        if _vendors.is_named_like_x(x)
+    ]
+    x, y, z = [*known, *described, POSITION_COLUMNS[-1]][0]
     # A vendor's z is in the units of its own x and y, not of any that the user chose instead.
     usual = {"x": [x], "y": [y], "z": ["z"] if options.x else [z, "z"], "feature_key": GENE_COLUMNS}
     roles = {}
@@ -81,6 +88,15 @@ def _roles(header: Sequence[str], options: TableOptions) -> dict[str, int]:
     return roles
 
 
+def _count(header: Sequence[str], count_key: str | None, others: Sequence[int]) -> int | None:
+    if count_key == "auto":
+        return _first(["" if i in others else name for i, name in enumerate(header)], _vendors.COUNT_COLUMNS)
+    found = None if count_key is None else _named(header, count_key, "count_key")
+    if found in others:
+        raise ValueError("`count_key` must not be the column of a position or of the gene.")
+    return found
+
+
 def recognise(header: Sequence[str], options: TableOptions) -> Layout:
     """Positions become x, y and z. Other columns keep their names, or gain `_raw` where a name is taken."""
     header = [name.strip() or f"column_{i + 1}" for i, name in enumerate(header)]
@@ -89,6 +105,8 @@ def recognise(header: Sequence[str], options: TableOptions) -> Layout:
     cell_id = {plain(x): name for x, name in _vendors.CELL_ID_COLUMNS.items()}.get(plain(header[roles["x"]]))
     spellings = {plain(name): name for name in (*_vendors.RESPELLED_COLUMNS, cell_id) if name}
     spellings |= {plain(name): name for name in GENE_COLUMNS if plain(name) == plain(header[gene])}
+
+    count = _count(header, options.count_key, [gene, *roles.values()])
 
     names = {index: axis for axis, index in roles.items()}
     taken = {"x", "y", "z", "X", "Y", "Z"}
@@ -101,5 +119,4 @@ def recognise(header: Sequence[str], options: TableOptions) -> Layout:
                 name += "_raw"
             names[index] = name
             taken.add(name)
-    count = _first(header, _vendors.STEREOSEQ_COUNTS)
     return Layout([names[i] for i in range(len(header))], names[gene], None if count is None else names[count])

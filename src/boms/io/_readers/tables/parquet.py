@@ -4,9 +4,10 @@ import atexit
 import re
 import shutil
 import tempfile
+import unicodedata
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -17,9 +18,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from boms._codes import encode, recode
+from boms._vendors import plain
 from boms.io._readers.errors import naming
 
 _Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
@@ -119,6 +121,13 @@ def is_bytes(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
 
 
+def _encode_genes(values: pa.ChunkedArray) -> tuple[NDArray[np.int32], NDArray[np.object_]]:
+    """As `encode`, with one spelling of each accented letter."""
+    codes, names = encode(values.to_pandas())
+    merged, genes = encode([unicodedata.normalize("NFC", name) for name in names])
+    return recode(codes, merged, -1), genes
+
+
 @dataclass(frozen=True, eq=False)
 class _Conversion:
     """How each column of the element comes from the files, alike in every partition."""
@@ -134,7 +143,7 @@ class _Conversion:
     def convert(self, name: str, values: pa.ChunkedArray) -> ArrayLike:
         dtype = self.dtypes[name]
         if name == self.gene and isinstance(dtype, pd.CategoricalDtype):
-            codes, genes = encode(values.to_pandas())
+            codes, genes = _encode_genes(values)
             return pd.Categorical.from_codes(recode(codes, dtype.categories.get_indexer(genes), -1), dtype=dtype)
         if isinstance(dtype, pd.CategoricalDtype):
             return values.to_pandas().array.set_categories(dtype.categories, ordered=dtype.ordered)
@@ -202,7 +211,7 @@ def _dtype(name: str, column: pa.Field, partitions: Sequence[_Partition], stored
     kind = column.type
     values = (partition.read([column.name], stored_gene)[0] for partition in partitions)
     if column.name == stored_gene:
-        genes = sorted({gene for part in values for gene in encode(part.to_pandas())[1]})
+        genes = sorted({gene for part in values for gene in _encode_genes(part)[1]})
         if not genes:
             raise ValueError(f"The gene column {name!r} is empty.")
         return pd.CategoricalDtype(genes)
@@ -219,8 +228,8 @@ def _dtype(name: str, column: pa.Field, partitions: Sequence[_Partition], stored
     return np.dtype(kind.to_pandas_dtype()) if pa.types.is_floating(kind) else pd.ArrowDtype(kind)
 
 
-def lazy_frame(files: Sequence[ParquetData], names: Sequence[str], gene: str) -> dd.DataFrame:
-    """The rows of `files` in order, under `names`, with known categories and a 0..n index."""
+def lazy_frame(files: Sequence[ParquetData], names: Sequence[str], gene: str, panel: Collection[str]) -> dd.DataFrame:
+    """The rows of `files` in order, under `names`, with a 0..n index. The genes' categories include all of `panel`."""
     schema = files[0].schema()
     stored_as = dict(zip(names, schema.names, strict=True))
     partitions = _partitions(files)
@@ -229,6 +238,11 @@ def lazy_frame(files: Sequence[ParquetData], names: Sequence[str], gene: str) ->
         name: _dtype(name, column, partitions, stored_as[gene], column.name in nullable)
         for name, column in zip(names, schema, strict=True)
     }
+    if isinstance(seen := dtypes[gene], pd.CategoricalDtype):
+        # A list that has been through R has HLA.A for HLA-A.
+        respelled = {plain(name) for name in seen.categories if name not in panel}
+        listed = (name for name in panel if name and plain(name) not in respelled)
+        dtypes[gene] = pd.CategoricalDtype(sorted({*seen.categories, *listed}))
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(
             _load,

@@ -4,40 +4,57 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import chardet
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from boms._vendors import GENE_COLUMNS, plain
 from boms.io._readers.tables.layout import UnknownColumnsError
 
 BLOCK_CHARACTERS = 8_000_000
 _HEADER_WITHIN = 50
-_DELIMITERS = "\t;,|"
+_DELIMITERS = "\t;,| "
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_SAMPLE_BYTES = 1 << 16
+_GENES = set(map(plain, GENE_COLUMNS))
 _BROKEN_CELL = "Look for an unclosed quote, or a line break inside a cell."
 
 HeaderCheck = Callable[[list[str]], object]
 
 
-def _bytes(path: Path) -> pa.NativeFile:
-    return pa.input_stream(path, {".gz": "gzip", ".zst": "zstd"}.get(path.suffix.lower()))
+@contextmanager
+def _opened(path: Path) -> Iterator[pa.NativeFile]:
+    with pa.input_stream(path, {".gz": "gzip", ".zst": "zstd"}.get(path.suffix.lower())) as stream:
+        try:
+            yield stream
+        except OSError as error:
+            raise ValueError(f"{error}. The file is cut short or damaged.") from error
+        except UnicodeError as error:
+            raise ValueError("It is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV UTF-8.") from error
+
+
+def _encoding(path: Path) -> str:
+    """The encoding that chardet finds. ASCII says nothing, so it is shown the first stretch with anything else."""
+    with _opened(path) as stream:
+        stretches = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
+        sample = next((stretch for stretch in stretches if not stretch.isascii() or b"\0" in stretch), b"")
+        return chardet.detect(sample + next(stretches, b""), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _blocks(path: Path, encoding: str, skipped: int, size: int) -> Iterator[str]:
     """The text below the first `skipped` lines, in whole lines of about `size` characters."""
-    with io.TextIOWrapper(_bytes(path), encoding) as text:
-        try:
-            for _ in range(skipped):
-                text.readline()
-            while block := text.read(size):
-                yield block + text.readline()
-        except OSError as error:
-            raise ValueError(f"{error}. The file is cut short or damaged.") from error
-        except UnicodeError as error:
-            raise ValueError("It is not UTF-8 text. Save it as CSV UTF-8.") from error
+    with _opened(path) as stream:
+        text = io.TextIOWrapper(stream, encoding)
+        for _ in range(skipped):
+            text.readline()
+        while block := text.read(size):
+            yield block + text.readline()
 
 
 def _split(lines: Iterable[str], delimiter: str) -> list[list[str]]:
@@ -137,9 +154,21 @@ def _names_by_position(rows: list[list[str]]) -> list[str]:
     return known + [f"column_{i + 1}" for i in range(len(known), len(rows[0]))]
 
 
+def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether each row starts with a name for which the header has no cell, as R's `write.table` writes it.
+
+    If that would turn named genes into numbers, it is the last column that has no name.
+    """
+    is_one_longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    if not is_one_longer or len({row[0] for row in rows}) < len(rows):
+        return False
+    are_numbers = [all(map(_is_number, column)) for column in zip(*rows, strict=True)]
+    return not any(are_numbers[i + 1] and not are_numbers[i] for i, name in enumerate(header) if plain(name) in _GENES)
+
+
 def find_table(path: Path, check: HeaderCheck) -> TextTable:
     """The table under the first row that `check` takes for a header, or else the one without a header."""
-    encoding = "utf-8-sig"
+    encoding = _encoding(path)
     lines = list(islice(io.StringIO(next(_blocks(path, encoding, 0, 100_000), "")), 2 * _HEADER_WITHIN))
     splits = {delimiter: _top_rows(lines, delimiter) for delimiter in _DELIMITERS}
     for delimiter, rows in splits.items():
@@ -148,7 +177,13 @@ def find_table(path: Path, check: HeaderCheck) -> TextTable:
                 check(row)
             except UnknownColumnsError:
                 continue
-            return TextTable(path, encoding, delimiter, row, lines[: i + 1])
+            below = [cells for cells in rows[i + 1 :] if any(cells)]
+            header = ["", *row] if _has_row_names(row, below) else row
+            # Any sentence splits at spaces, so there the next row must look like data.
+            if delimiter != " " or any(
+                len(cells) == len(header) and sum(map(_is_number, cells)) > 1 for cells in below[:1]
+            ):
+                return TextTable(path, encoding, delimiter, header, lines[: i + 1])
 
     full = {mark: [i for i, row in enumerate(rows) if sum(map(bool, row)) > 2] for mark, rows in splits.items()}
     n_filled = sum(bool(line.strip()) for line in lines)
@@ -160,4 +195,6 @@ def find_table(path: Path, check: HeaderCheck) -> TextTable:
     first = next(iter(full[delimiter]), 0)
     names = _names_by_position([row for row in rows[first:] if any(row)]) if any(map(_is_number, rows[first])) else None
     check(names or rows[first])  # a row of words is the header, and this says what it lacks
-    return TextTable(path, encoding, delimiter, names or rows[first], lines[:first], has_header=False)
+    if names is None:
+        raise UnknownColumnsError(f"No rows of data follow the header {_shown(rows[first])}.")
+    return TextTable(path, encoding, delimiter, names, lines[:first], has_header=False)

@@ -12,15 +12,17 @@ import shapely
 from geopandas import GeoDataFrame
 from numpy.typing import NDArray
 
+from boms._vendors import MERSCOPE_TABLE
 from boms.io._readers.errors import naming
+from boms.io._readers.images.files import open_image
+from boms.io._readers.images.projection import channels_of
 from boms.io._readers.images.rasters import DAPI, STAIN, pixel_matrix, stain
-from boms.io._readers.images.tiff import Tiff
-from boms.io._readers.vendors.folder import Elements, find_table
+from boms.io._readers.vendors.folder import Elements, Panel, find_table, genes_in_header
 from boms.io._readers.vendors.outlines import shapes
 
 
 def transcripts(folder: Path) -> Path | None:
-    return find_table(folder, "detected_transcripts")
+    return find_table(folder, MERSCOPE_TABLE)
 
 
 def _mosaic_matrix(folder: Path, shape: tuple[int, ...]) -> NDArray[np.float64]:
@@ -48,11 +50,11 @@ def images(folder: Path, points: dd.DataFrame) -> Elements:
         return {}
     middle = np.median([z for by_z in planes.values() for z in by_z])
     channels = sorted(planes, key=lambda name: (name != DAPI, name))
-    tiffs = [Tiff.open(planes[name][min(planes[name], key=lambda z: abs(z - middle))]) for name in channels]
+    tiffs = [open_image(planes[name][min(planes[name], key=lambda z: abs(z - middle))]) for name in channels]
     for tiff in tiffs:
-        if tiff.shape != tiffs[0].shape:
+        if tiff.planes.shape != tiffs[0].planes.shape:
             raise ValueError(f"The images {tiff.path} and {tiffs[0].path.name} differ in size.")
-    pixels = da.concatenate([tiff.planes() for tiff in tiffs])
+    pixels = da.concatenate([channels_of(tiff) for tiff in tiffs])
     return {STAIN: stain(pixels, channels, _mosaic_matrix(folder / "images", pixels.shape))}
 
 
@@ -73,3 +75,8 @@ def segmentation(folder: Path) -> Elements:
         for path in sorted(folder.glob(pattern)):
             found.setdefault("nucleus_boundaries" if "nucle" in path.name.lower() else "cell_boundaries", path)
     return {name: _outlines(path) for name, path in found.items()}
+
+
+def panel(folder: Path) -> Panel:
+    counts = [path for depth in ("", "*/") for path in sorted(folder.glob(f"{depth}*cell_by_gene.csv*"))]
+    return genes_in_header(next((path for path in counts if not path.name.startswith(".")), None), ("cell", "entityid"))

@@ -1,33 +1,24 @@
 """A Xenium output folder."""
 
-import importlib.util
 import json
-import warnings
+import re
 from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
-from geopandas import GeoDataFrame
+import pandas as pd
 from numpy.typing import NDArray
-from spatialdata.transformations import Identity, set_transformation
 
 from boms._log import logger
-from boms.io._readers.errors import naming
-from boms.io._readers.images.rasters import DAPI, pixel_matrix, sample_positions, stain, to_global
-from boms.io._readers.images.tiff import Tiff
-from boms.io._readers.vendors.folder import Elements, find_table
-from boms.io._readers.vendors.outlines import polygons_of, read_vertices, shapes
-
-_PIXEL_SIZE = 0.2125
-_NEEDED_BY_SPATIALDATA_IO = (
-    "experiment.xenium",
-    "cells.zarr.zip",
-    "cells.parquet",
-    "cell_feature_matrix.h5",
-    "cell_boundaries.parquet",
-    "nucleus_boundaries.parquet",
-)
+from boms._vendors import XENIUM_CHANNELS, XENIUM_PIXEL_MICRONS
+from boms.io._readers.errors import FileError, naming
+from boms.io._readers.images.files import ImageFile, open_image
+from boms.io._readers.images.projection import channels_of
+from boms.io._readers.images.rasters import DAPI, pixel_matrix, sample_positions, stain
+from boms.io._readers.vendors import xenium_cells
+from boms.io._readers.vendors.folder import Elements, Panel, find_table
+from boms.io._readers.vendors.xenium_cells import CELLS, COUNTS, GENE_TYPE, MASKS
 
 
 def transcripts(folder: Path) -> Path | None:
@@ -42,13 +33,13 @@ def _recorded_pixel_size(folder: Path) -> float | None:
         return json.loads(path.read_bytes()).get("pixel_size")
 
 
-def _place_unrecorded(tiff: Tiff, shape: tuple[int, ...], points: dd.DataFrame) -> NDArray[np.float64]:
+def _place_unrecorded(tiff: ImageFile, shape: tuple[int, ...], points: dd.DataFrame) -> NDArray[np.float64]:
     """An image that has lost its metadata is the instrument's own, or was cropped along with the molecules."""
     xy = sample_positions(points)
     low, high = xy.min(axis=0), xy.max(axis=0)
     extent = np.array(shape[:0:-1])
-    if (xy <= extent * _PIXEL_SIZE).all(axis=1).mean() > 0.9:
-        return pixel_matrix(_PIXEL_SIZE, _PIXEL_SIZE)
+    if (xy <= extent * XENIUM_PIXEL_MICRONS).all(axis=1).mean() > 0.9:
+        return pixel_matrix(XENIUM_PIXEL_MICRONS, XENIUM_PIXEL_MICRONS)
     width, height = (high - low) / extent
     if not np.isclose(width, height, rtol=0.02):
         raise ValueError(
@@ -62,62 +53,61 @@ def _place_unrecorded(tiff: Tiff, shape: tuple[int, ...], points: dd.DataFrame) 
     return pixel_matrix(width, height, *low)
 
 
+def _channel_name(file: ImageFile) -> str:
+    """The stain in a file of one channel. Each file's metadata lists them all, and its name has its place there."""
+    numbered = re.fullmatch(r"(?:morphology_focus_|ch)(\d+)_?(.*)\.ome\.tif", file.path.name)
+    if numbered is None:
+        return file.path.name.removesuffix(".ome.tif")
+    place, stain_name = int(numbered[1]), numbered[2]
+    if place < len(file.channel_names) and (listed := file.channel_names[place]):
+        return listed
+    return stain_name or dict(enumerate(XENIUM_CHANNELS)).get(place, str(place))
+
+
 def images(folder: Path, points: dd.DataFrame) -> Elements:
-    # From version 2 each channel is a file, and every file's metadata describes them all.
+    # From version 2 each channel is a file.
     files = sorted(folder.glob("morphology_focus/[!.]*.ome.tif"))
     singles = [folder / f"morphology{kind}.ome.tif" for kind in ("_focus", "_mip", "")]
-    tiffs = [Tiff.open(path, follow_ome=not files) for path in files or [p for p in singles if p.exists()][:1]]
+    tiffs = [open_image(path, follow_ome=not files) for path in files or [p for p in singles if p.exists()][:1]]
     if not tiffs:
         return {}
     if files and "0000" not in files[0].name:
         raise ValueError(f"{files[0].parent} lacks its first file, the DAPI. Restore it, or pass `image=False`.")
-    pixels = da.concatenate([tiff.planes() for tiff in tiffs])
-    named = tiffs[0].channel_names
-    if len(named) != len(pixels):  # unnamed, or some channels' files were left out
-        named = [None] * len(pixels)
-    channels = [name or str(i) for i, name in enumerate(named)]
-    size = tiffs[0].microns_per_pixel or _recorded_pixel_size(folder)
-    matrix = pixel_matrix(size, size) if size else _place_unrecorded(tiffs[0], pixels.shape, points)
+    pixels = da.concatenate([channels_of(tiff) for tiff in tiffs])
+    named = [_channel_name(tiff) for tiff in tiffs] if len(files) == len(pixels) else tiffs[0].channel_names
+    channels = [
+        name or str(i) for i, name in enumerate(named if len(set(named)) == len(pixels) else [""] * len(pixels))
+    ]
+    recorded = _recorded_pixel_size(folder)
+    size = tiffs[0].microns_per_pixel or (recorded and (recorded, recorded))
+    matrix = pixel_matrix(*size) if size else _place_unrecorded(tiffs[0], pixels.shape, points)
     return {"morphology_focus": stain(pixels, [DAPI, *channels[1:]], matrix)}
 
 
-def _outlines(path: Path) -> GeoDataFrame | None:
-    with naming(path):
-        vertices = read_vertices(path, "vertexx", "vertexy")
-        # From version 2 a cell may have several nuclei, each with a label_id of its own.
-        key = "labelid" if "labelid" in vertices else "cellid"
-        polygons, first = polygons_of(vertices, [key], "vertexx", "vertexy")
-        if first["cellid"].is_unique:
-            return shapes(polygons, first["cellid"], path)
-        return shapes(polygons, first[key], path, cell_id=first["cellid"].to_numpy())
-
-
-def _through_spatialdata_io(folder: Path) -> Elements:
-    """Masks, outlines and counts. Its images and transcripts are not taken: it loads each plane as one chunk."""
-    from spatialdata_io import xenium
-
-    with warnings.catch_warnings(action="ignore"):
-        vendor = xenium(
-            folder.absolute(), transcripts=False, morphology_mip=False, morphology_focus=False, aligned_images=False
-        )
-    size = _recorded_pixel_size(folder) or _PIXEL_SIZE
-    for labels in vendor.labels.values():  # its "global" is in pixels, and ours in the molecules' microns
-        set_transformation(labels, to_global(pixel_matrix(size, size)), set_all=True)
-    for outlines in vendor.shapes.values():
-        set_transformation(outlines, {"global": Identity()}, set_all=True)
-    return {**vendor.labels, **vendor.shapes, **vendor.tables}
-
-
 def segmentation(folder: Path) -> Elements:
-    if importlib.util.find_spec("spatialdata_io") and all((folder / f).exists() for f in _NEEDED_BY_SPATIALDATA_IO):
-        try:
-            return _through_spatialdata_io(folder)
-        except Exception as error:  # it refuses unfamiliar versions in many ways
-            logger.warning(
-                f"spatialdata-io failed on {folder} ({error!r}). Of the vendor's cells, only outlines are read."
-            )
-    return {
-        name: _outlines(path)
+    elements: Elements = {
+        name: xenium_cells.outlines(path, are_nuclei=name == "nucleus_boundaries")
         for name in ("nucleus_boundaries", "cell_boundaries")
         if (path := find_table(folder, name))
     }
+    if all((folder / name).exists() for name in (MASKS, CELLS, COUNTS)):
+        try:
+            elements |= xenium_cells.masks_and_table(folder, _recorded_pixel_size(folder) or XENIUM_PIXEL_MICRONS)
+        except FileError as error:
+            logger.warning(f"{error} Of the vendor's cells, only the outlines are read.")
+    return elements
+
+
+def panel(folder: Path) -> Panel:
+    if (folder / COUNTS).exists():
+        features = xenium_cells.features(folder / COUNTS)
+        return features.loc[features["feature_types"] == GENE_TYPE, "gene_ids"].to_dict()
+    if (path := folder / "cell_feature_matrix/features.tsv.gz").exists():
+        with naming(path):
+            rows = pd.read_csv(path, sep="\t", header=None, dtype=str, keep_default_na=False).to_numpy()
+            return {name: gene_id for gene_id, name, kind in rows[:, :3] if kind == GENE_TYPE}
+    if (path := folder / "gene_panel.json").exists():
+        with naming(path):
+            targets = [target["type"] for target in json.loads(path.read_bytes())["payload"]["targets"]]
+            return {t["data"]["name"]: t["data"].get("id") for t in targets if t["descriptor"] == "gene"}
+    return {}
