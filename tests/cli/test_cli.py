@@ -213,3 +213,11 @@ def test_demo_takes_a_free_name(run, tmp_path):
 def test_vendor_samples_segment(run, sample):
     run("segment", DATA / "vendor" / sample, "-o", "a.zarr")
     assert read_zarr("a.zarr")["boms_table"].n_obs > 0
+
+
+@pytest.mark.parametrize(("choice", "per_row"), [("auto", 2), ("none", 1), ("n", 3)])
+def test_count_key_decides_how_often_a_row_counts(run, inputs, choice, per_row):
+    rows = pd.read_csv(inputs[0]).assign(count=2, n=3)
+    rows.to_csv("counted.csv", index=False)
+    run("segment", "counted.csv", "-o", "out.zarr", "--count-key", choice, "--exclude", "none", "--no-report")
+    assert read_zarr("out.zarr")["boms_table"].uns["boms"]["n_molecules"] == per_row * len(rows)

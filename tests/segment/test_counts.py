@@ -52,7 +52,9 @@ def test_report_counts_molecules_and_not_rows(binned, tmp_path):
     assert f">{len(spelled_out):,}<" in page.read_text()
 
 
-@pytest.mark.parametrize(("values", "options"), [({"count": 3}, {"count_key": None}), ({"umi": "ACGT"}, {})])
+@pytest.mark.parametrize(
+    ("values", "options"), [({"count": 3}, {"count_key": None}), ({"umi": "ACGT"}, {}), ({"counts": 812.3}, {})]
+)
 def test_columns_that_are_no_counts(values, options):
     table = segmented(molecules().assign(**values), **options)["boms_table"]
     assert table.uns["boms"]["params"]["count_key"] is None

@@ -6,8 +6,9 @@ import pandas as pd
 
 from boms._elements.lookup import require_column
 from boms._elements.points.columns import each_partition
+from boms._log import logger
 from boms._types import Ints
-from boms._vendors import COUNT_COLUMNS
+from boms._vendors import COUNT_COLUMNS, STEREOSEQ_COUNTS
 
 _INSPECTED = 10_000
 _LARGEST_MEAN = 100
@@ -25,24 +26,33 @@ def find_count_key(points: dd.DataFrame, count_key: str | None) -> str | None:
 
 
 def _holds_counts(points: dd.DataFrame, name: str) -> bool:
-    """Going by the first values. A column named "umi" may hold barcodes, and one named "counts" a brightness."""
     if pd.api.types.is_bool_dtype(points.dtypes[name]):
         return False
     for frame in each_partition(points, [name]):
         if len(values := frame[name].dropna()):
             numbers = pd.to_numeric(values.iloc[:_INSPECTED].astype(object), errors="coerce").dropna()
-            check_plausible(numbers, name)
-            return not numbers.empty
+            return are_counts(numbers, name)
     return False
 
 
-def check_plausible(numbers: pd.Series, name: str) -> None:
-    """Refuse to guess that a column holds counts if they would be implausibly high."""
+def are_counts(numbers: pd.Series, name: str) -> bool:
+    """Whether a column that is named like a count is one, going by those of its first values that are numbers.
+
+    A "umi" may be a sequence, and "counts" a brightness. Where it is doubtful, the user is asked.
+    """
+    if name in STEREOSEQ_COUNTS:
+        return True
+    if numbers.empty:
+        return False
+    if (numbers % 1 != 0).mean() > 0.5:
+        logger.warning("The column %r holds fractions, so it is no count: each row is one molecule.", name)
+        return False
     if _LARGEST_MEAN < numbers.mean() < np.inf:
         raise ValueError(
             f"Each row would stand for {numbers.mean():,.0f} molecules on average, by the column {name!r}. "
             f'Pass count_key="{name}" if that is right, or count_key=None if a row is one molecule.'
         )
+    return True
 
 
 def as_counts(column: pd.Series) -> Ints:

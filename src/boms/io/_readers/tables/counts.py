@@ -5,23 +5,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from boms._elements.points.counts import as_counts, check_plausible
-from boms._vendors import STEREOSEQ_COUNTS, STEREOSEQ_EXONS
+from boms._elements.points.counts import are_counts, as_counts
+from boms._vendors import STEREOSEQ_EXONS
 from boms.io._readers.tables.layout import Layout
 from boms.io._readers.tables.raw import BATCH_ROWS, Batches, RawTable
 
 
 def holds_counts(raw: RawTable, layout: Layout) -> bool:
-    """Whether the column that is named like a count is one: a `umi` may be a sequence, and `counts` a brightness."""
+    """Whether the column that is named like a count is one."""
     first = next(filter(len, raw.batches()), None)
-    if first is None or layout.count is None or layout.count in STEREOSEQ_COUNTS:
+    if first is None or layout.count is None:
         return True
     written = first[layout.names.index(layout.count)].to_pandas().astype(str).str.replace(",", ".")
-    values = pd.to_numeric(written, errors="coerce").dropna()
-    if values.empty or (values % 1 != 0).mean() > 0.5:
-        return False
-    check_plausible(values, layout.count)
-    return True
+    return are_counts(pd.to_numeric(written, errors="coerce").dropna(), layout.count)
 
 
 def one_row_per_molecule(batches: Batches, count: str) -> Batches:
