@@ -1,0 +1,1 @@
+"""The network that predicts flows from molecules and stains."""

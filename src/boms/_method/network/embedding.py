@@ -1,0 +1,63 @@
+"""What the network needs to know of a gene panel, in a form that is the same for any panel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boms._kernels import vector
+from boms._kernels.strips import Strips
+from boms._method.meanshift.expression import blas, pad_columns, sample_neighbourhoods
+from boms._method.meanshift.modes import molecules_within_bandwidth
+
+PIXELS_PER_BANDWIDTH = 4
+_DIMENSIONS = 16
+_NEIGHBOURS = 20
+_SAMPLED = 600_000  # molecules in all sampled neighbourhoods together
+_POWER_STEPS = 3
+_RARE = 30  # a gene is weighted as if it had been seen this many times more
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A vector for each gene, alike for genes that occur together, and the usual number of molecules in a pixel."""
+
+    vectors: NDArray[np.float32]  # (dimensions, genes); a random molecule's has mean 0 and mean square 1
+    density: float
+
+    @classmethod
+    def fit(cls, strips: Strips, gene: NDArray[np.int32], n_genes: int) -> "Embedding":
+        """Lengths are in bandwidths, and `gene` is in strip order."""
+        density = max(molecules_within_bandwidth(strips) - 1, 1) / (np.pi * PIXELS_PER_BANDWIDTH**2)
+        neighbourhoods = sample_neighbourhoods(strips, gene, _NEIGHBOURS, _SAMPLED)
+        with blas().limit(limits=1):
+            return cls(_co_occurrence_axes(neighbourhoods, n_genes, len(gene)), density)
+
+
+def _co_occurrence_axes(neighbourhoods: NDArray[np.int32], n_genes: int, n_molecules: int) -> NDArray[np.float32]:
+    """The leading eigenvectors of how much more often than by chance two molecules of a neighbourhood are two genes."""
+    products, (n, k) = vector.bags, neighbourhoods.shape
+    frequency = np.bincount(neighbourhoods.ravel(), minlength=n_genes) / (n * k)
+    scale = 1 / np.sqrt(frequency + _RARE / min(n_molecules, n * k))[:, None]
+    width = min(products.COLUMN_MULTIPLE, n_genes)
+
+    def centred(basis: NDArray[np.float64]) -> NDArray[np.float64]:
+        return scale * basis - frequency @ (scale * basis)
+
+    def excess_times(basis: NDArray[np.float64]) -> NDArray[np.float64]:
+        values = centred(basis)
+        sums = products.times(neighbourhoods, pad_columns(values, products.COLUMN_MULTIPLE))
+        pairs = products.transposed_times(neighbourhoods, sums, n_genes)[:, :width] / np.float64(n * k)
+        pairs -= frequency[:, None] * values  # a molecule is no pair with itself
+        return scale * (pairs - frequency[:, None] * pairs.sum(axis=0)) / max(k - 1, 1)
+
+    basis = np.cos(np.outer(np.arange(n_genes) + 0.5, np.arange(width)) * 2.399963)
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(excess_times(basis))[0]
+    strengths, rotation = np.linalg.eigh(basis.T @ excess_times(basis))
+    strengths, rotation = np.maximum(strengths[::-1], 0), rotation[:, ::-1]
+    # Weights fall to zero at the cut, so that a small change of the data cannot swap an axis that matters.
+    strengths = strengths[:_DIMENSIONS] - (strengths[_DIMENSIONS] if width > _DIMENSIONS else 0)
+    vectors = centred(basis @ rotation[:, :_DIMENSIONS]) * np.sqrt(strengths)
+    vectors /= np.sqrt(frequency @ (vectors**2).sum(axis=1) + 1e-9)
+    return np.ascontiguousarray(vectors.T, np.float32)

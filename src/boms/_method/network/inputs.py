@@ -1,0 +1,77 @@
+"""The images that the network sees. Training and segmenting both make them here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boms._kernels import vector
+from boms._method.network.architecture import N_INPUTS
+from boms._method.network.embedding import Embedding
+
+STAIN_DETAIL = 2  # stains have this many pixels along one of the grid's
+# For each width of blur, in pixels: the steps to the two sides that are compared, along an axis and along a diagonal.
+_SIDES = {1: (2, 1), 2: (4, 3)}
+_FIRST_STAIN = 14
+
+
+@dataclass(frozen=True)
+class Stains:
+    """A nuclear stain and maybe a membrane stain, as brightness over the usual."""
+
+    planes: Sequence[NDArray[np.float32]]  # `STAIN_DETAIL` times as fine as the grid
+    present: NDArray[np.bool_]  # on the grid; False where the image shows nothing
+
+
+def brightness_levels(pixels: NDArray[np.floating]) -> tuple[float, float]:
+    """A stain's background, and the usual brightness above it of what stands out, however little of the area that is."""
+    dark = float(np.quantile(pixels, 0.1))
+    signal = pixels - dark
+    level = float(np.quantile(signal, 0.995))
+    for _ in range(3):
+        level = float(np.quantile(signal[signal >= level / 4], 0.7))
+    return dark, level
+
+
+def network_inputs(
+    shape: tuple[int, int],
+    position: NDArray[np.float32],
+    gene: NDArray[np.int32],
+    embedding: Embedding | None,
+    stains: Stains | None,
+) -> NDArray[np.float32]:
+    """`position` is (2, n), in pixels. Without an `embedding`, the network goes by the stains alone."""
+    inputs = np.zeros((N_INPUTS, *shape), np.float32)
+    if embedding is not None:
+        _draw_molecules(inputs, position, gene, embedding)
+    if stains is not None:
+        for first, plane in zip((_FIRST_STAIN, _FIRST_STAIN + 5), stains.planes, strict=False):
+            compressed = np.log(1 + 3 * np.clip(plane, -0.1, 10))
+            for index, (row, column) in enumerate(np.ndindex(STAIN_DETAIL, STAIN_DETAIL)):
+                np.multiply(compressed[row::STAIN_DETAIL, column::STAIN_DETAIL], stains.present, out=inputs[first + index])
+            inputs[first + 4] = stains.present
+    return inputs
+
+
+def _draw_molecules(
+    inputs: NDArray[np.float32], position: NDArray[np.float32], gene: NDArray[np.int32], embedding: Embedding
+) -> None:
+    kernels, usual = vector.planes, np.float32(embedding.density)
+    values = np.vstack([np.ones((1, embedding.vectors.shape[1]), np.float32), embedding.vectors])
+    sums = kernels.splat(position, gene, values, *inputs.shape[1:])
+    inputs[0] = np.sqrt(np.minimum(sums[0] / usual, 25))
+    inputs[1] = np.log(usual) / 3 + 1.5
+    narrow = kernels.blur(sums, 1)
+    del sums
+    for first, blurred, (width, (along, diagonal)) in zip(
+        (2, 8), (narrow, kernels.blur(narrow, 2)), _SIDES.items(), strict=True
+    ):
+        density, expression = blurred[0], blurred[1:]
+        inputs[first] = np.log(np.minimum(density / usual, 25) + np.float32(0.05)) / 2 + 0.5
+        # About the squared length that chance gives, so that a few molecules make only a short vector.
+        by_chance = (density + np.float32(0.03 / width**2)) * np.float32(0.06 / width**2)
+        inputs[first + 1] = kernels.normalise(expression, by_chance)
+        for index, step in enumerate(((0, along), (along, 0), (diagonal, diagonal), (diagonal, -diagonal))):
+            kernels.opposite_products(expression, *step, inputs[first + 2 + index])
+        inputs[first + 1 : first + 6] *= 2

@@ -1,0 +1,114 @@
+"""The molecules of a layout: its cells' own, those that have drifted, and those of no cell in the section."""
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from boms._method.network.inputs import STAIN_DETAIL
+from boms._training.simulator.cells import N_TYPES, Layout, walls
+from boms._training.simulator.fields import FINE, SIDE, Image, blurred, log_uniform, smooth_noise
+
+_MOST = 120_000
+
+
+def scatter(
+    rng: Generator, layout: Layout, nucleus: NDArray[np.int32], debris: Image
+) -> tuple[NDArray[np.float32], NDArray[np.int32], int]:
+    """Positions as (2, n), genes, and the size of the panel."""
+    # In a thin, well fixed section a molecule lies in its cell's outline; in a messy one, a third do not.
+    mess = rng.random() ** 0.6 if rng.random() < 0.8 else 0.0
+    density = float(np.clip(rng.lognormal(np.log(0.9), 0.95), 0.06, 8))
+    depth = rng.lognormal(0, rng.uniform(0.2, 0.75), N_TYPES)
+    depth *= density / np.median(depth[layout.cells["type"]]) if len(layout.cells) else 1
+    rate = _own_rate(rng, layout, nucleus, depth)
+    thinning = min(_MOST / (rate.sum() + 1), 1)
+    pixel = np.repeat(np.arange(FINE**2), rng.poisson(rate * thinning).ravel())
+    xy, cell = _within(rng, pixel), layout.label.ravel()[pixel] - 1
+    nuclear = nucleus.ravel()[pixel] > 0
+    nuclear |= layout.rim.ravel()[pixel] < rng.uniform(0.2, 0.6) * rng.random(len(pixel)) ** 0.5
+
+    # Borders run obliquely through the section's depth.
+    height = rng.uniform(-1, 1, len(pixel)) * mess * rng.uniform(0.4, 1.6)
+    xy += [smooth_noise(rng, 14).ravel()[pixel] * height for _ in "xy"]
+    drifted = rng.random(len(pixel)) < mess * rng.uniform(0, 0.3)
+    xy += rng.normal(size=xy.shape) * np.where(drifted, rng.uniform(1, 4), rng.uniform(0.05, 0.35))
+
+    panel = _Panel(rng)
+    unseen = layout.unseen[rng.random(len(layout.unseen)) < mess * rng.uniform(0, 0.8)]
+    grazing_xy, grazing = _grazing(rng, unseen, depth * thinning)
+    gene = np.r_[
+        panel.draw(layout.cells["type"], cell, nuclear),
+        panel.draw(unseen["type"], grazing, np.zeros(len(grazing), bool)),
+    ]
+    xy = np.hstack([xy, grazing_xy])
+
+    ambient = log_uniform(rng, 0.003, 0.12) * np.exp(mess * rng.uniform(0, 0.8) * smooth_noise(rng, 40))
+    ambient *= np.where(layout.bare, rng.choice([0.1, 0.3, 1]), 1)
+    loose = (ambient + debris * log_uniform(rng, 0.1, 0.8)) * density * thinning / STAIN_DETAIL**2
+    if not len(layout.cells):
+        loose = np.full((FINE, FINE), min(density, 2) / STAIN_DETAIL**2)
+    pixel = np.repeat(np.arange(FINE**2), rng.poisson(loose).ravel())
+    loose_gene = panel.draw(np.zeros(1, int), np.zeros(len(pixel), int), np.zeros(len(pixel), bool))
+    if len(gene):
+        like_tissue = (debris.ravel()[pixel] < 0.1) | (rng.random(len(pixel)) < rng.random())
+        loose_gene[like_tissue] = rng.choice(gene, like_tissue.sum())
+    xy, gene = np.hstack([xy, _within(rng, pixel)]), np.r_[gene, loose_gene]
+
+    twice = rng.random(len(gene)) < rng.uniform(0, 0.4) ** 2 * (rng.random() < 0.4)  # decoded in two planes
+    xy, gene = np.hstack([xy, xy[:, twice] + rng.normal(0, 0.2, (2, twice.sum()))]), np.r_[gene, gene[twice]]
+    inside = ((xy >= 0) & (xy < SIDE)).all(axis=0)
+    return xy.compress(inside, axis=1).astype(np.float32, order="C"), gene[inside].astype(np.int32), panel.n_genes
+
+
+def _within(rng: Generator, pixel: NDArray[np.intp]) -> NDArray[np.float64]:
+    return (np.array([pixel % FINE, pixel // FINE]) + rng.random((2, len(pixel)))) / STAIN_DETAIL
+
+
+def _own_rate(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], depth: NDArray[np.float64]) -> Image:
+    kind, label = layout.cells["type"], layout.label
+    of_cell = depth[kind] * rng.lognormal(0, rng.uniform(0.2, 0.55), len(kind))
+    in_nucleus = (rng.lognormal(0.15, 0.35) * rng.lognormal(0, 0.3, N_TYPES))[kind]
+    dome = (rng.uniform(0, 0.9) * rng.uniform(0.6, 1.1, N_TYPES))[kind]
+    rate = np.r_[0, of_cell].astype(np.float32)[label] / STAIN_DETAIL**2
+    rate *= 1 + blurred(np.r_[0, in_nucleus - 1][nucleus], 0.5)
+    rate *= 1.25 - 1.2 * np.r_[0, dome].astype(np.float32)[label] * layout.rim ** np.float32(rng.uniform(1, 3))
+    rate *= 1 - rng.uniform(0, 0.8) * blurred(walls(label), 0.5)
+    rate *= np.exp(rng.uniform(0, 0.45) * smooth_noise(rng, rng.uniform(4, 12)))
+    return np.maximum(rate, 0)
+
+
+def _grazing(
+    rng: Generator, cells: NDArray[np.void], depth: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Caps and processes of cells that lie mostly outside the section: positions, and the cell of each."""
+    radius = cells["radius"] * rng.uniform(0.4, 1, len(cells))
+    stretch = cells["stretch"] * rng.lognormal(0.2, 0.3, len(cells))
+    expected = np.pi * radius**2 * depth[cells["type"]] * rng.uniform(0.1, 0.7, len(cells))
+    cell = np.repeat(np.arange(len(cells)), rng.poisson(expected))
+    along, across = rng.normal(0, 0.55, (2, len(cell))) * radius[cell]
+    offset = (along * stretch[cell] + 1j * across / stretch[cell]) * np.exp(1j * cells["angle"][cell])
+    return np.array([cells["x"][cell] + offset.real, cells["y"][cell] + offset.imag]), cell
+
+
+class _Panel:
+    """Genes that mark types, vary from cell to cell alone and in programmes, and prefer the nucleus or avoid it."""
+
+    def __init__(self, rng: Generator) -> None:
+        self.rng, self.n_genes = rng, int(log_uniform(rng, 60, 700) if rng.random() < 0.85 else log_uniform(rng, 2, 60))
+        shape = N_TYPES, self.n_genes
+        markers = (rng.random(shape) < rng.uniform(0.03, 0.15)) * rng.uniform(0.5, 1.5, shape) * rng.uniform(1, 4)
+        self.types = rng.normal(0, rng.uniform(0.8, 1.8), self.n_genes) + markers
+        self.types += rng.normal(0, rng.uniform(0.3, 1.2), shape)
+        self.programmes = rng.normal(0, rng.uniform(0.03, 0.3), (6, self.n_genes))
+        self.nuclear = np.exp(rng.normal(0, rng.uniform(0.1, 0.7), self.n_genes))
+        self.burstiness, self.misread = rng.uniform(0.15, 0.8), rng.uniform(0, 0.4) ** 2
+
+    def draw(self, kind: NDArray[np.intp], cell: NDArray[np.intp], nuclear: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """A gene for each molecule, from the cell that it is of and where in it it lies."""
+        rng = self.rng
+        logits = self.types[kind] + rng.normal(size=(len(kind), len(self.programmes))) @ self.programmes
+        levels = np.exp(logits + self.burstiness * rng.standard_normal(logits.shape, np.float32))
+        steps = np.cumsum(np.stack([levels / self.nuclear, levels * self.nuclear], axis=1), axis=2).reshape(-1, self.n_genes)
+        steps = steps / steps[:, -1:] + np.arange(len(steps))[:, None]
+        gene = np.searchsorted(steps.ravel(), 2 * cell + nuclear + rng.random(len(cell))) % self.n_genes
+        return np.where(rng.random(len(gene)) < self.misread, rng.integers(self.n_genes, size=len(gene)), gene)
