@@ -75,14 +75,16 @@ def _random_crop(rng: Generator, sample: Sample) -> tuple[NDArray[np.float32], N
     if transposed:
         position, targets[:2] = position[::-1].copy(), targets[[1, 0]]
 
-    stains = None
-    embedding: Embedding | None = replace(sample.embedding, density=sample.embedding.density * kept * rng.lognormal(0, 0.3))
+    stains, sees_molecules = None, True
+    embedding = replace(sample.embedding, density=sample.embedding.density * kept * rng.lognormal(0, 0.3))
+    if rng.random() < 0.15:  # as in the first pass, which finds the centrality
+        embedding = replace(embedding, centrality=0 * sample.embedding.centrality)
     if n_stains := min(rng.choice(3, p=_CHANCE_OF_STAINS), len(sample.stains)):
         planes = cut(sample.stains[:n_stains], STAIN_DETAIL) * rng.lognormal(0, 0.15, (n_stains, 1, 1)).astype(np.float32)
         present = cut(sample.present) > 0
         if rng.random() < 0.06:  # the image ends here
             present[:, : rng.integers(CROP)] = False
         elif rng.random() < 0.06:
-            embedding = None
+            sees_molecules = False
         stains = Stains(list(planes), present)
-    return network_inputs((CROP, CROP), position, sample.gene.take(rows), embedding, stains), targets
+    return network_inputs((CROP, CROP), position, sample.gene.take(rows), embedding if sees_molecules else None, stains), targets

@@ -1,6 +1,7 @@
 """What the network needs to know of a gene panel, in a form that is the same for any panel."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ _DIMENSIONS = 16
 _NEIGHBOURS = 20
 _SAMPLED = 600_000  # molecules in all sampled neighbourhoods together
 _POWER_STEPS = 3
+_UNSURE = 100  # molecules of no centrality added to each gene
 _RARE = 30  # a gene is weighted as if it had been seen this many times more
 
 
@@ -23,6 +25,7 @@ class Embedding:
     """A vector for each gene, alike for genes that occur together, and the usual number of molecules in a pixel."""
 
     vectors: NDArray[np.float32]  # (dimensions, genes); a random molecule's has mean 0 and mean square 1
+    centrality: NDArray[np.float32]  # per gene, its liking for the middle of a cell, as nuclear genes have
     density: float
 
     @classmethod
@@ -31,7 +34,25 @@ class Embedding:
         density = max(molecules_within_bandwidth(strips) - 1, 1) / (np.pi * PIXELS_PER_BANDWIDTH**2)
         neighbourhoods = sample_neighbourhoods(strips, gene, _NEIGHBOURS, _SAMPLED)
         with blas().limit(limits=1):
-            return cls(_co_occurrence_axes(neighbourhoods, n_genes, len(gene)), density)
+            vectors = _co_occurrence_axes(neighbourhoods, n_genes, len(gene))
+        return cls(vectors, np.zeros(n_genes, np.float32), density)
+
+    def centred_on(self, patches: Iterable[tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.float32]]]) -> "Embedding":
+        """With the centrality that patches show, each as positions in pixels, genes, and an image of cells' middles."""
+        n_genes = len(self.centrality)
+        sums, counts = np.zeros(n_genes), np.zeros(n_genes)
+        for position, gene, middles in patches:
+            pixel = np.ravel_multi_index(tuple(position[::-1].astype(np.intp)), middles.shape, mode="clip")
+            density = np.bincount(pixel, minlength=middles.size).astype(np.float32).reshape(middles.shape)
+            # Against the molecules round about, or a gene would be central for marking cells that are easy to see.
+            around = np.stack([density, density * middles])
+            for step in (1, 2, 4):
+                around = vector.planes.blur(around, step)
+            sums += np.bincount(gene, middles.take(pixel) - around[1].take(pixel) / around[0].take(pixel), n_genes)
+            counts += np.bincount(gene, minlength=n_genes)
+        mean = sums / (counts + _UNSURE)
+        spread = np.sqrt(counts @ mean**2 / max(counts.sum(), 1) + 1e-9)
+        return replace(self, centrality=np.clip(mean / spread, -4, 4).astype(np.float32))
 
 
 def _co_occurrence_axes(neighbourhoods: NDArray[np.int32], n_genes: int, n_molecules: int) -> NDArray[np.float32]:
@@ -58,6 +79,6 @@ def _co_occurrence_axes(neighbourhoods: NDArray[np.int32], n_genes: int, n_molec
     strengths, rotation = np.maximum(strengths[::-1], 0), rotation[:, ::-1]
     # Weights fall to zero at the cut, so that a small change of the data cannot swap an axis that matters.
     strengths = strengths[:_DIMENSIONS] - (strengths[_DIMENSIONS] if width > _DIMENSIONS else 0)
-    vectors = centred(basis @ rotation[:, :_DIMENSIONS]) * np.sqrt(strengths)
+    vectors = centred(basis @ rotation[:, :_DIMENSIONS]) * strengths**0.35
     vectors /= np.sqrt(frequency @ (vectors**2).sum(axis=1) + 1e-9)
     return np.ascontiguousarray(vectors.T, np.float32)

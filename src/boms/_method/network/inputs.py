@@ -13,7 +13,7 @@ from boms._method.network.embedding import Embedding
 STAIN_DETAIL = 2  # stains have this many pixels along one of the grid's
 # For each width of blur, in pixels: the steps to the two sides that are compared, along an axis and along a diagonal.
 _SIDES = {1: (2, 1), 2: (4, 3)}
-_FIRST_STAIN = 14
+_FIRST_STAIN = 16
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,10 @@ def network_inputs(
     if embedding is not None:
         _draw_molecules(inputs, position, gene, embedding)
     if stains is not None:
-        for first, plane in zip((_FIRST_STAIN, _FIRST_STAIN + 5), stains.planes, strict=False):
-            compressed = np.log(1 + 3 * np.clip(plane, -0.1, 10))
+        for first, plane in zip(range(_FIRST_STAIN, N_INPUTS, STAIN_DETAIL**2), stains.planes, strict=False):
+            compressed = np.log(1.5 + 4.5 * np.clip(plane, -0.1, 10))  # darkness is above 0, which means no image
             for index, (row, column) in enumerate(np.ndindex(STAIN_DETAIL, STAIN_DETAIL)):
                 np.multiply(compressed[row::STAIN_DETAIL, column::STAIN_DETAIL], stains.present, out=inputs[first + index])
-            inputs[first + 4] = stains.present
     return inputs
 
 
@@ -58,16 +57,16 @@ def _draw_molecules(
     inputs: NDArray[np.float32], position: NDArray[np.float32], gene: NDArray[np.int32], embedding: Embedding
 ) -> None:
     kernels, usual = vector.planes, np.float32(embedding.density)
-    values = np.vstack([np.ones((1, embedding.vectors.shape[1]), np.float32), embedding.vectors])
+    values = np.vstack([np.ones_like(embedding.centrality), embedding.centrality, embedding.vectors])
     sums = kernels.splat(position, gene, values, *inputs.shape[1:])
     inputs[0] = np.sqrt(np.minimum(sums[0] / usual, 25))
     inputs[1] = np.log(usual) / 3 + 1.5
     narrow = kernels.blur(sums, 1)
     del sums
     for first, blurred, (width, (along, diagonal)) in zip(
-        (2, 8), (narrow, kernels.blur(narrow, 2)), _SIDES.items(), strict=True
+        (2, 9), (narrow, kernels.blur(narrow, 2)), _SIDES.items(), strict=True
     ):
-        density, expression = blurred[0], blurred[1:]
+        density, centrality, expression = blurred[0], blurred[1], blurred[2:]
         inputs[first] = np.log(np.minimum(density / usual, 25) + np.float32(0.05)) / 2 + 0.5
         # About the squared length that chance gives, so that a few molecules make only a short vector.
         by_chance = (density + np.float32(0.03 / width**2)) * np.float32(0.06 / width**2)
@@ -75,3 +74,4 @@ def _draw_molecules(
         for index, step in enumerate(((0, along), (along, 0), (diagonal, diagonal), (diagonal, -diagonal))):
             kernels.opposite_products(expression, *step, inputs[first + 2 + index])
         inputs[first + 1 : first + 6] *= 2
+        inputs[first + 6] = 2 * width * centrality / (density + np.float32(0.5 / width**2))

@@ -13,23 +13,23 @@ from boms._training.simulator.fields import FINE, SIDE, Image, X, Y, ellipse_axe
 N_TYPES = 12
 # The ranges of a kind of cell's radius, long axis over short, and nuclear radius over its own.
 KINDS = {
-    "epithelial": ((4.0, 6.8), (1.0, 1.7), (0.5, 0.78)),
+    "epithelial": ((4.0, 6.8), (1.0, 1.7), (0.42, 0.8)),
     "columnar": ((4.0, 6.2), (1.3, 2.8), (0.5, 0.75)),
-    "spindle": ((3.2, 5.2), (1.6, 4.0), (0.5, 0.85)),
+    "spindle": ((3.2, 5.5), (1.6, 4.5), (0.4, 0.85)),
     "lymphoid": ((2.7, 3.9), (1.0, 1.5), (0.68, 0.92)),
-    "round": ((4.0, 7.0), (1.0, 1.6), (0.45, 0.85)),
+    "round": ((4.0, 7.0), (1.0, 1.6), (0.42, 0.9)),
 }
 # A niche's chance, its kinds of cell (the commonest first), and the range of the share of places that are taken.
 _NICHES = {
-    "sheet": (0.24, ("epithelial", "epithelial", "spindle", "lymphoid"), (0.9, 1.1)),
+    "sheet": (0.28, ("epithelial", "epithelial", "spindle", "lymphoid"), (0.9, 1.1)),
     "stroma": (0.27, ("spindle", "lymphoid", "round", "spindle"), (0.12, 0.9)),
     "follicle": (0.09, ("lymphoid", "lymphoid", "round", "spindle"), (0.6, 1.1)),
-    "scattered": (0.32, ("round", "round", "round", "lymphoid"), (0.1, 1.1)),
+    "scattered": (0.28, ("round", "round", "round", "lymphoid"), (0.1, 1.1)),
     "bare": (0.08, ("round",), (0.0, 0.0)),
     "gland": (0.0, ("columnar", "epithelial", "columnar", "lymphoid"), (0.95, 1.1)),
 }
 CELL = np.dtype(
-    [(name, float) for name in ("x", "y", "radius", "stretch", "angle", "reach", "nucleus", "basal")]
+    [(name, float) for name in ("x", "y", "radius", "stretch", "angle", "reach", "nucleus", "basal", "relief")]
     + [("type", int), ("niche", int)]
 )
 
@@ -43,11 +43,11 @@ class Layout:
     unseen: NDArray[np.void]  # cells that only graze the section
 
 
-def random_layout(rng: Generator) -> Layout:
+def random_layout(rng: Generator, mess: float) -> Layout:
     names = rng.choice(list(_NICHES), rng.choice([1, 2, 2, 3]), p=[chance for chance, _, _ in _NICHES.values()]).tolist()
     niche = np.argmax([smooth_noise(rng, rng.uniform(90, 250)) for _ in names], axis=0)
     height = smooth_noise(rng, rng.uniform(35, 130))
-    if rng.random() < 0.4:
+    if mess and rng.random() < 0.5:
         depth = ndimage.distance_transform_edt(height > rng.uniform(-0.8, 0.7)) / STAIN_DETAIL
         niche[depth > 0] = len(names)
         niche[depth > rng.uniform(10, 30)] = len(names) + 1
@@ -55,12 +55,13 @@ def random_layout(rng: Generator) -> Layout:
     down, across = np.gradient(height)
     uphill = np.arctan2(down, across)
 
-    size, grazing = rng.lognormal(0, 0.13), []
+    size, grazing = rng.lognormal(0.02, 0.12), []
     blocked, placed = np.zeros((FINE, FINE), bool), []
     for index, name in reversed(list(enumerate(names))):
-        is_giant = name in ("sheet", "scattered") and rng.random() < 0.07
+        is_giant = name in ("sheet", "scattered") and rng.random() < (0.04 if mess else 0.2)
         offered = _offer_cells(rng, name, size * (rng.uniform(1.7, 3.0) if is_giant else 1), uphill)
-        offered["niche"] = index
+        is_flat = name in ("sheet", "gland") and mess and not is_giant
+        offered["niche"], offered["relief"] = index, rng.uniform(0.1, 0.9) ** 1.5 if is_flat else rng.uniform(0.4, 1)
         offered = offered[niche[pixel_at(offered["x"], offered["y"])] == index]
         taken = rng.uniform(*_NICHES[name][2])
         spaced = _spaced(offered, blocked, rng.uniform(1.3, 1.6)) if taken else offered[:0]
@@ -80,7 +81,7 @@ def _offer_cells(rng: Generator, name: str, size: float, uphill: Image) -> NDArr
         kinds = kinds[[0] * 7 + [3] * (rng.random() < 0.5)]
     radius, elongation, nucleus = rng.uniform(kinds[..., 0], kinds[..., 1]).T
     radius = size * np.where(np.all(kinds == kinds[0], axis=(1, 2)), radius[0] ** 0.6 * radius**0.4, radius)
-    shares = rng.dirichlet(np.r_[rng.choice([1, 3, 12]), np.full(len(kinds) - 1, 0.8)])
+    shares = rng.dirichlet(np.r_[rng.choice([3, 12, 40] if name in ("sheet", "gland") else [1, 3, 12]), np.full(len(kinds) - 1, 0.8)])
     cells = np.zeros(int(3 * SIDE**2 / (shares @ radius) ** 2), CELL)
     kind = rng.choice(len(kinds), len(cells), p=shares)
     cells["x"], cells["y"] = rng.uniform(0, SIDE, (2, len(cells)))

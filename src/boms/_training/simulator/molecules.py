@@ -12,20 +12,22 @@ _MOST = 120_000
 
 
 def scatter(
-    rng: Generator, layout: Layout, nucleus: NDArray[np.int32], debris: Image
+    rng: Generator, layout: Layout, nucleus: NDArray[np.int32], debris: Image, mess: float
 ) -> tuple[NDArray[np.float32], NDArray[np.int32], int]:
     """Positions as (2, n), genes, and the size of the panel."""
-    # In a thin, well fixed section a molecule lies in its cell's outline; in a messy one, a third do not.
-    mess = rng.random() ** 0.6 if rng.random() < 0.8 else 0.0
-    density = float(np.clip(rng.lognormal(np.log(0.9), 0.95), 0.06, 8))
+    density = float(np.clip(rng.lognormal(np.log(0.9 if mess else 2.0), 0.9), 0.06, 10))
     depth = rng.lognormal(0, rng.uniform(0.2, 0.75), N_TYPES)
     depth *= density / np.median(depth[layout.cells["type"]]) if len(layout.cells) else 1
     rate = _own_rate(rng, layout, nucleus, depth)
+    if mess and rng.random() < 0.5:  # spots that crowd each other cannot be decoded
+        limit = np.float32(density * rng.uniform(0.7, 3) / STAIN_DETAIL**2)
+        rate = limit * np.tanh(1.3 * rate / limit)
+    rate *= smooth_noise(rng, rng.uniform(5, 12)) < rng.uniform(3.5 - 2.2 * mess, 3.5)  # vacuoles and tears
     thinning = min(_MOST / (rate.sum() + 1), 1)
     pixel = np.repeat(np.arange(FINE**2), rng.poisson(rate * thinning).ravel())
     xy, cell = _within(rng, pixel), layout.label.ravel()[pixel] - 1
-    nuclear = nucleus.ravel()[pixel] > 0
-    nuclear |= layout.rim.ravel()[pixel] < rng.uniform(0.2, 0.6) * rng.random(len(pixel)) ** 0.5
+    nuclear = rng.random(len(pixel)) < blurred(nucleus > 0, 0.6).ravel()[pixel] * rng.uniform(0.7, 1)
+    nuclear |= layout.rim.ravel()[pixel] < (rng.uniform(0, 0.3) if mess else 0.5)
 
     # Borders run obliquely through the section's depth.
     height = rng.uniform(-1, 1, len(pixel)) * mess * rng.uniform(0.4, 1.6)
@@ -34,7 +36,7 @@ def scatter(
     xy += rng.normal(size=xy.shape) * np.where(drifted, rng.uniform(1, 4), rng.uniform(0.05, 0.35))
 
     panel = _Panel(rng)
-    unseen = layout.unseen[rng.random(len(layout.unseen)) < mess * rng.uniform(0, 0.8)]
+    unseen = layout.unseen[rng.random(len(layout.unseen)) < mess * rng.uniform(0.1, 1.2)]
     grazing_xy, grazing = _grazing(rng, unseen, depth * thinning)
     gene = np.r_[
         panel.draw(layout.cells["type"], cell, nuclear),
@@ -65,15 +67,15 @@ def _within(rng: Generator, pixel: NDArray[np.intp]) -> NDArray[np.float64]:
 
 
 def _own_rate(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], depth: NDArray[np.float64]) -> Image:
-    kind, label = layout.cells["type"], layout.label
-    of_cell = depth[kind] * rng.lognormal(0, rng.uniform(0.2, 0.55), len(kind))
-    in_nucleus = (rng.lognormal(0.15, 0.35) * rng.lognormal(0, 0.3, N_TYPES))[kind]
-    dome = (rng.uniform(0, 0.9) * rng.uniform(0.6, 1.1, N_TYPES))[kind]
+    kind, relief, label = layout.cells["type"], layout.cells["relief"], layout.label
+    of_cell = depth[kind] * rng.lognormal(0, rng.uniform(0.25, 0.6) * np.sqrt(relief), len(kind))
+    in_nucleus = (rng.lognormal(0.15, 0.35) * rng.lognormal(0, 0.3, N_TYPES))[kind] ** np.sqrt(relief)
+    dome = (rng.uniform(0.1, 0.95) * rng.uniform(0.7, 1.1, N_TYPES))[kind] * relief
     rate = np.r_[0, of_cell].astype(np.float32)[label] / STAIN_DETAIL**2
     rate *= 1 + blurred(np.r_[0, in_nucleus - 1][nucleus], 0.5)
     rate *= 1.25 - 1.2 * np.r_[0, dome].astype(np.float32)[label] * layout.rim ** np.float32(rng.uniform(1, 3))
-    rate *= 1 - rng.uniform(0, 0.8) * blurred(walls(label), 0.5)
-    rate *= np.exp(rng.uniform(0, 0.45) * smooth_noise(rng, rng.uniform(4, 12)))
+    rate *= 1 - rng.uniform(0, 0.8) * blurred(walls(label) * np.r_[0, relief][label], 0.5)
+    rate *= np.exp(rng.uniform(0, 0.35) * smooth_noise(rng, rng.uniform(4, 12)))
     return np.maximum(rate, 0)
 
 
@@ -82,8 +84,8 @@ def _grazing(
 ) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """Caps and processes of cells that lie mostly outside the section: positions, and the cell of each."""
     radius = cells["radius"] * rng.uniform(0.4, 1, len(cells))
-    stretch = cells["stretch"] * rng.lognormal(0.2, 0.3, len(cells))
-    expected = np.pi * radius**2 * depth[cells["type"]] * rng.uniform(0.1, 0.7, len(cells))
+    stretch = cells["stretch"] * rng.lognormal(rng.uniform(0, 0.6), 0.3, len(cells))
+    expected = np.pi * radius**2 * depth[cells["type"]] * rng.uniform(0.1, 0.9, len(cells)) * cells["relief"]
     cell = np.repeat(np.arange(len(cells)), rng.poisson(expected))
     along, across = rng.normal(0, 0.55, (2, len(cell))) * radius[cell]
     offset = (along * stretch[cell] + 1j * across / stretch[cell]) * np.exp(1j * cells["angle"][cell])
@@ -96,12 +98,12 @@ class _Panel:
     def __init__(self, rng: Generator) -> None:
         self.rng, self.n_genes = rng, int(log_uniform(rng, 60, 700) if rng.random() < 0.85 else log_uniform(rng, 2, 60))
         shape = N_TYPES, self.n_genes
-        markers = (rng.random(shape) < rng.uniform(0.03, 0.15)) * rng.uniform(0.5, 1.5, shape) * rng.uniform(1, 4)
+        markers = (rng.random(shape) < rng.uniform(0.03, 0.15)) * rng.uniform(0.6, 1.3, shape) * rng.uniform(1.5, 6)
         self.types = rng.normal(0, rng.uniform(0.8, 1.8), self.n_genes) + markers
         self.types += rng.normal(0, rng.uniform(0.3, 1.2), shape)
-        self.programmes = rng.normal(0, rng.uniform(0.03, 0.3), (6, self.n_genes))
-        self.nuclear = np.exp(rng.normal(0, rng.uniform(0.1, 0.7), self.n_genes))
-        self.burstiness, self.misread = rng.uniform(0.15, 0.8), rng.uniform(0, 0.4) ** 2
+        self.programmes = rng.normal(0, rng.uniform(0.02, 0.2), (6, self.n_genes))
+        self.nuclear = np.exp(rng.laplace(0, rng.uniform(0.1, 0.5), self.n_genes))
+        self.burstiness, self.misread = rng.uniform(0.15, 0.7), rng.uniform(0, 0.35) ** 2
 
     def draw(self, kind: NDArray[np.intp], cell: NDArray[np.intp], nuclear: NDArray[np.bool_]) -> NDArray[np.intp]:
         """A gene for each molecule, from the cell that it is of and where in it it lies."""

@@ -6,11 +6,11 @@ from scipy import ndimage
 
 from boms._kernels.strips import Strips
 from boms._method.network.embedding import PIXELS_PER_BANDWIDTH, Embedding
-from boms._training.samples import Sample, targets_of
+from boms._training.samples import TARGETS, Sample, targets_of
 from boms._training.simulator.cells import random_layout
 from boms._training.simulator.fields import FINE, SIDE, blurred, smooth_noise
 from boms._training.simulator.molecules import scatter
-from boms._training.simulator.nuclei import Library, draw_nuclei, on_annotated_image
+from boms._training.simulator.nuclei import Library, draw_nuclei, on_annotated_image, without_fragments
 from boms._training.simulator.stains import membrane_stain, nuclear_stain, over_usual
 
 _ON_REAL_STAIN = 0.14
@@ -18,18 +18,20 @@ _FEWEST_MOLECULES = 200
 
 
 def random_tissue(rng: Generator, library: Library) -> Sample:
+    # In a thin, well fixed section a molecule lies in its cell's outline; in a messy one, a third do not.
+    mess = rng.uniform(0.3, 1) if rng.random() < 0.83 else 0.0
     debris = np.zeros((FINE, FINE), np.float32)
     if rng.random() < _ON_REAL_STAIN:
         layout, stain, nucleus = on_annotated_image(rng, library)
     else:
-        layout = random_layout(rng)
+        layout = random_layout(rng, mess)
         chromatin, nucleus = draw_nuclei(rng, layout, library)
-        if len(layout.cells) and rng.random() < 0.45:  # in lumens, or between the cells like neuropil
+        if mess and len(layout.cells) and rng.random() < 0.45:  # in lumens, or between the cells like neuropil
             where = layout.bare if layout.bare.any() else (layout.label == 0) * rng.uniform(0.2, 0.7)
             debris += where * np.exp(rng.uniform(0.1, 0.7) * smooth_noise(rng, rng.uniform(6, 30)))
         stain = nuclear_stain(rng, layout, chromatin, debris)
-    label = np.where(nucleus > 0, nucleus, layout.label)
-    position, gene, n_genes = scatter(rng, layout, nucleus, debris)
+    label = without_fragments(rng, layout, nucleus, mess)
+    position, gene, n_genes = scatter(rng, layout, nucleus, debris, mess)
     if len(gene) < _FEWEST_MOLECULES:
         return random_tissue(rng, library)
 
@@ -41,4 +43,8 @@ def random_tissue(rng: Generator, library: Library) -> Sample:
     position, gene = position.take(strips.order, axis=1), gene.take(strips.order)
     embedding = Embedding.fit(strips, gene, n_genes)
     targets = targets_of(label, stain, (nucleus > 0).astype(np.float32))
+    # In place of the network's first guess at the middles: the true ones, among the mistakes that density suggests.
+    density = ndimage.gaussian_filter(np.histogram2d(*position[::-1], SIDE, [(0, SIDE)] * 2)[0] / embedding.density, 1.5)
+    middles = targets[TARGETS.index("centre")] * rng.uniform(0.2, 1.5) + 0.3 * np.log(density + 0.1)
+    embedding = embedding.centred_on([(position, gene, middles.astype(np.float32))])
     return Sample(position, gene, embedding, stains, np.ones((SIDE, SIDE), bool), targets, label[::2, ::2].astype(np.int16))
