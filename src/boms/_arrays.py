@@ -17,7 +17,7 @@ from boms._method.geometry.frame import Frame
 from boms._method.geometry.outlines import lies_densely
 from boms._method.meanshift.expression import N_COMPONENTS, neighbourhood_components
 from boms._method.meanshift.modes import link_modes
-from boms._method.nuclei.evidence import Flows
+from boms._method.nuclei.evidence import Evidence, Flows
 from boms._method.nuclei.flows import flows_from_array
 from boms._types import Floats, Ints
 
@@ -179,6 +179,9 @@ class _GivenFlows:
     def window(self, _: Box) -> "_GivenFlows":
         return self
 
+    def evidence(self, *_: object) -> Evidence:
+        return Evidence()
+
     def nuclei(self, *_: object) -> None:
         return None
 
@@ -226,6 +229,7 @@ def _gather_modes(found: Segmentation, n_axes: int) -> tuple[Floats, Ints, Float
     mode_of, tables, first = np.empty(len(found.cell), np.intp), [], 0
     for part in found.modes:
         mode_of[part.rows] = part.of_molecule + first
+        assert found.model.loadings is not None  # the published algorithm has them
         tables.append(np.hstack([part.position, part.features[:, : found.model.loadings.n_components]]))
         first += len(part.position)
     table = np.vstack(tables)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from boms._method.nuclei.detection import Levels, detect_nuclei
 from scipy import ndimage
 from scipy.spatial import KDTree
 from shared_data import needs_shared, tool
@@ -7,7 +8,6 @@ from spatialdata.models import Image3DModel
 from spatialdata.transformations import Affine, set_transformation
 
 from boms._elements.rasters import reading as prior_rasters
-from boms._method.nuclei.detection import Levels, detect_nuclei
 from boms._priors.choice import find_prior
 
 

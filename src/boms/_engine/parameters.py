@@ -16,15 +16,19 @@ from boms._method.geometry.frame import Frame
 from boms._method.meanshift.expression import SAMPLED_MOLECULES, fit_loadings, sample_neighbourhoods, suitable_neighbors
 from boms._method.meanshift.modes import FIRST_STRIP_HEIGHT, Shortcuts, molecules_within_bandwidth
 from boms._method.model import Model, Settings
-from boms._method.refine.mixture import fit_mixture
-from boms._method.refine.tuning import TUNING
+from boms._method.network.centres import ALL_ALIKE
+from boms._method.network.embedding import NEIGHBOURS
+from boms._method.network.prediction import Predictor
+from boms._method.network.runtime import Network
+from boms._method.network.weights import bundled_weights
 from boms._method.scale.radius import estimate_scale, round_ratio
 from boms._types import Floats, Ints
 
 MOST_NEIGHBORS = 2000
 MOST_ITERATIONS = 10_000
 _ALPHA = 0.3
-_PLAIN_BANDWIDTH = 1.05  # in cell radii; without refinement, nothing joins fragments later
+BANDWIDTH = 0.85  # in cell radii
+_PLAIN_BANDWIDTH = 1.05  # without flows to draw a cell together, mean shift must reach further
 _PLAIN_RANGE = 0.5
 _NUCLEUS_RADII = (1.45, 2.2)  # the least and the most that a cell's radius can be, in radii of its nucleus
 _USUAL_NEARBY = (4, 3000)  # molecules within a bandwidth; outside this, a given one is checked against the tissue
@@ -47,6 +51,7 @@ class Options:
     tile_size: float | None = None
     n_jobs: int | None = None
     microns_per_unit: float | None = None  # None where the units are unknown
+    network: Network | None = None  # None is the bundled one
     prior_is_named: bool = False
     verbose: bool = True
 
@@ -86,7 +91,7 @@ class Scale:
         radius = self.radius
         if prior is not None and prior.nucleus_radius is not None:
             radius *= round_ratio(np.clip(1, *np.multiply(_NUCLEUS_RADII, prior.nucleus_radius / radius)), 6)
-        return float(radius * (TUNING.bandwidth if options.refine else _PLAIN_BANDWIDTH))
+        return float(radius * (BANDWIDTH if options.refine else _PLAIN_BANDWIDTH))
 
 
 def estimate_radius(xy: Floats, gene: Ints) -> float:
@@ -139,8 +144,10 @@ def fit_model(
     least = _min_molecules(n_nearby) if options.min_molecules is None else options.min_molecules
     settings = Settings(
         spatial_bandwidth=bandwidth,
-        range_bandwidth=float(options.range_bandwidth or (TUNING.range_bandwidth if options.refine else _PLAIN_RANGE)),
-        n_neighbors=int(options.n_neighbors or suitable_neighbors(n_nearby, n_genes)),
+        range_bandwidth=float(options.range_bandwidth or (ALL_ALIKE if options.refine else _PLAIN_RANGE)),
+        n_neighbors=int(
+            options.n_neighbors or (NEIGHBOURS if options.refine else suitable_neighbors(n_nearby, n_genes))
+        ),
         min_molecules=max(int(least), 1),
         alpha=float(alpha) if has_prior and alpha is not None else None,
         n_iter=int(options.n_iter),
@@ -148,12 +155,14 @@ def fit_model(
         z_scale=None if scale.z_scale is None else float(scale.z_scale),
         outline_threshold=None if options.outline_threshold is None else float(options.outline_threshold),
     )
-    sampled = SAMPLED_MOLECULES if settings.refine else SAMPLED_MOLECULES // 2  # fitting types needs more
-    neighbourhoods = sample_neighbourhoods(strips, gene, settings.n_neighbors, sampled)
-    shortcuts = Shortcuts.suited_to(len(gene), n_nearby, settings.refine)
-    loadings = fit_loadings(neighbourhoods, n_genes, kept=shortcuts.kept_variance)
-    mixture = fit_mixture(neighbourhoods, n_genes, n_nearby, flat=scale.z_scale is None) if settings.refine else None
-    return Model(settings, survey.origin, census.columns, len(census.panel), loadings, shortcuts, mixture)
+    shortcuts, loadings, predictor = Shortcuts.suited_to(len(gene), n_nearby), None, None
+    if not settings.refine or settings.range_bandwidth < ALL_ALIKE:
+        neighbourhoods = sample_neighbourhoods(strips, gene, settings.n_neighbors, SAMPLED_MOLECULES // 2)
+        loadings = fit_loadings(neighbourhoods, n_genes, kept=shortcuts.kept_variance)
+    if settings.refine:
+        network = options.network or Network(bundled_weights())
+        predictor = Predictor.fit(network, strips, gene, n_genes, settings.n_neighbors, scale.z_scale is None)
+    return Model(settings, survey.origin, census.columns, len(census.panel), loadings, shortcuts, predictor)
 
 
 def _min_molecules(n_nearby: float) -> int:

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from boms._method.geometry.boxes import Box
-from boms._method.nuclei.evidence import Flows, Nuclei
+from boms._method.nuclei.evidence import Evidence, Flows, Nuclei
 from boms._types import Floats, Ints
 
 
 class PriorWindow(Protocol):
     """One tile's share of a prior. It is sent to the tile's task, so it must be small and picklable."""
+
+    def evidence(self, xy: Floats, ids: Ints | None, /) -> Evidence:
+        """What the network is to see round the molecules."""
 
     def nuclei(self, xy: Floats, ids: Ints | None, /) -> Nuclei | None:
         """The nuclei among and round the molecules. `ids` are theirs from a prior that is a points column."""

@@ -6,6 +6,7 @@ molecule, the earlier has it. Only then are cells counted and outlined, so every
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +21,7 @@ from boms._method.geometry.frame import Frame
 from boms._method.geometry.outlines import outlines
 from boms._method.meanshift.modes import TALLEST_STRIP
 from boms._method.model import Model
-from boms._method.tile import Labels, Modes, label_tile
+from boms._method.tile import Labels, Modes, TilePrior, label_tile
 from boms._types import Bools, Floats, Ints, Objects
 
 _CLAIM_MARGIN = 0.25  # in bandwidths; two tiles may differ this much on a centre without losing the cell
@@ -65,9 +66,14 @@ def claim_cells(
     bandwidth, step = settings.spatial_bandwidth, TALLEST_STRIP * settings.spatial_bandwidth
     x, y = model.origin + step * np.round((np.array(tile.core[:2]) - model.origin) / step)
     frame = Frame((x, y, 0.0), bandwidth, settings.z_scale or 1.0, LATTICE)
-    nuclei = window.nuclei(cloud.xy, cloud.nucleus) if window is not None else None
-    flows = window.flows(cloud.xy, cloud.nucleus) if window is not None and settings.alpha is not None else None
-    found = label_tile(frame.enter(cloud.x, cloud.y, cloud.z), cloud.gene, frame, model, nuclei, flows)
+    prior = (
+        None
+        if window is None
+        else TilePrior(
+            *(partial(ask, cloud.xy, cloud.nucleus) for ask in (window.evidence, window.nuclei, window.flows))
+        )
+    )
+    found = label_tile(frame.enter(cloud.x, cloud.y, cloud.z), cloud.gene, frame, model, prior)
     found = _one_label_per_row(found, cloud.row)
 
     x, y = _centres(cloud, found.cell, len(found.has_nucleus), model.n_genes)[:, :2].T

@@ -1,6 +1,8 @@
-"""Searches within a radius, for the few points that are left after mean shift or take no part in it."""
+"""Searches within a radius, among the few points that are left after mean shift, or for the few that take no part in it."""
 
 import numpy as np
+
+from libc.math cimport sqrtf
 
 from boms._kernels.strips cimport Index, Strips, box_at, gather
 
@@ -57,17 +59,31 @@ def nearest_label(Strips strips, const int[::1] label, const float[:, ::1] queri
     return result
 
 
-def members_of(const int[::1] label, int n_labels):
-    """The points grouped by their labels 0..n, each group in order, and where each starts."""
-    members_array, starts_array = np.empty(label.shape[0] + 1, np.int32), np.zeros(n_labels + 3, np.int32)
-    cdef int[::1] members = members_array, starts = starts_array
-    cdef int i
+def nearest_mode(Strips modes, const int[::1] label, const float[:, ::1] aims, const float[::1] spread, float radius):
+    """For each of (3, n) aims: the label of the nearest mode within `radius` or 0, its distance, and the label's share.
+
+    Modes share an aim by Student's t with four degrees of freedom and the scale `spread`. `label` is in strip order.
+    """
+    cdef Index index = modes.index
+    cdef Py_ssize_t i, n_aims = aims.shape[1]
+    results = np.zeros(n_aims, np.int32), np.full(n_aims, radius, np.float32), np.zeros(n_aims, np.float32)
+    cdef int[::1] nearest = results[0], found = np.empty(index.n + 1, np.int32)
+    cdef float[::1] distance = results[1], share = results[2], weight = np.empty(index.n, np.float32)
+    cdef int j, k, n, best
+    cdef float x, y, z, squared, own, total
     with nogil:
-        for i in range(label.shape[0]):
-            starts[label[i] + 2] += 1
-        for i in range(n_labels + 2):
-            starts[i + 1] += starts[i]
-        for i in range(label.shape[0]):
-            members[starts[label[i] + 1]] = i
-            starts[label[i] + 1] += 1
-    return members_array[: label.shape[0]], starts_array[: n_labels + 2]
+        for i in range(n_aims):
+            x, y, z = aims[0, i], aims[1, i], aims[2, i]
+            n, best, own, total = gather(&index, box_at(x, y, z), radius, &found[0]), 0, 0, 0
+            for k in range(n):
+                j = found[k]
+                squared = (index.x[j] - x) ** 2 + (index.y[j] - y) ** 2 + (index.z[j] - z) ** 2
+                weight[k] = <float>1 / (<float>1 + squared / (<float>4 * spread[i] * spread[i]))
+                if k == 0 or weight[k] > weight[best]:
+                    best, distance[i] = k, sqrtf(squared)
+            for k in range(n):
+                total += weight[k] * weight[k] * weight[k]
+                own += weight[k] * weight[k] * weight[k] * (label[found[k]] == label[found[best]])
+            if n:
+                nearest[i], share[i] = label[found[best]], own / total
+    return results

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport ceil
+from libc.math cimport ceil, sqrt
 
 
 def paint(
@@ -39,3 +39,24 @@ def paint(
                             < (x - centres[owner, 0]) ** 2 + (y - centres[owner, 1]) ** 2
                         ):
                             image[row, column] = shape + 1
+
+
+def paint_ellipses(const double[:, ::1] centres, const double[:, ::1] covariances, Py_ssize_t rows, Py_ssize_t columns):
+    """A mask in which the ellipse with the moments i has the value i + 1. A pixel goes to the one it lies deepest in."""
+    cdef int[:, ::1] mask = np.zeros((rows, columns), np.intc)
+    cdef float[:, ::1] depth = np.zeros((rows, columns), np.float32)
+    cdef Py_ssize_t i, row, column
+    cdef double x, y, xx, xy, yy, width, height, u, v
+    cdef float inside
+    with nogil:
+        for i in range(centres.shape[0]):
+            x, y = centres[i, 0] - 0.5, centres[i, 1] - 0.5
+            xx, xy, yy = covariances[i, 0], covariances[i, 1], covariances[i, 2]
+            width, height = 2 * sqrt(xx), 2 * sqrt(yy)
+            for row in range(<Py_ssize_t>max(0.0, ceil(y - height)), <Py_ssize_t>min(<double>rows, y + height + 1)):
+                for column in range(<Py_ssize_t>max(0.0, ceil(x - width)), <Py_ssize_t>min(<double>columns, x + width + 1)):
+                    u, v = column - x, row - y
+                    inside = 1 - (yy * u * u - 2 * xy * u * v + xx * v * v) / (4 * (xx * yy - xy * xy))
+                    if inside > depth[row, column]:
+                        depth[row, column], mask[row, column] = inside, i + 1
+    return np.asarray(mask)

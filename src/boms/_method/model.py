@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 
 from boms._method.meanshift.expression import Loadings
 from boms._method.meanshift.modes import Shortcuts
-from boms._method.refine.mixture import Mixture
+from boms._method.network.prediction import Predictor
 from boms._types import Ints
 
 # How far each stage lets one molecule influence another, in bandwidths.
 _MEAN_SHIFT_REACH = 4
-_REFINEMENT_REACH = 6
+_NETWORK_REACH = 8
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Model:
     origin: tuple[float, float]
     columns: Ints  # in the table, of each gene code
     n_columns: int
-    loadings: Loadings
+    loadings: Loadings | None  # None where mean shift ignores expression
     shortcuts: Shortcuts
-    mixture: Mixture | None
+    predictor: Predictor | None  # with `refine`
 
     @property
     def n_genes(self) -> int:
@@ -50,4 +50,4 @@ class Model:
     @property
     def halo(self) -> float:
         """The margin round a tile, in the molecules' units."""
-        return (_MEAN_SHIFT_REACH + _REFINEMENT_REACH * self.settings.refine) * self.settings.spatial_bandwidth
+        return (_MEAN_SHIFT_REACH + _NETWORK_REACH * self.settings.refine) * self.settings.spatial_bandwidth

@@ -1,6 +1,9 @@
 """The whole method on one tile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +12,12 @@ from boms._kernels.strips import Strips
 from boms._method.counts import count_matrix
 from boms._method.geometry.frame import Frame
 from boms._method.meanshift import modes as meanshift
-from boms._method.meanshift.expression import reduced_expression
+from boms._method.meanshift.expression import Particles, expression_round, reduced_expression
 from boms._method.model import Model
-from boms._method.nuclei.evidence import Flows, Nuclei
-from boms._method.refine.refinement import Anchors, refine
+from boms._method.network.centres import find_centres
+from boms._method.nuclei.evidence import Evidence, Flows, Nuclei
+from boms._method.refine.cells import assign, predict
+from boms._method.refine.confidence import confidence_of
 from boms._types import Bools, Floats, Ints
 
 # A control probe lies in a cell if one of its nearest molecules does, and is near enough (in bandwidths).
@@ -43,6 +48,14 @@ class Labels:
     modes: Modes | None
 
 
+class TilePrior(NamedTuple):
+    """What a prior can tell of a tile's molecules. Each takes time, so it is asked for only where it is used."""
+
+    evidence: Callable[[], Evidence]
+    nuclei: Callable[[], Nuclei | None]
+    flows: Callable[[], Flows]
+
+
 def _holds_a_nucleus(cell: Ints, nucleus: Ints | None) -> Bools:
     """Whether each cell has more than half of some nucleus's molecules."""
     holds = np.zeros(cell.max(), bool)
@@ -52,9 +65,7 @@ def _holds_a_nucleus(cell: Ints, nucleus: Ints | None) -> Bools:
     return holds
 
 
-def label_tile(
-    position: Floats, gene: Ints, frame: Frame, model: Model, nuclei: Nuclei | None, flows: Flows | None
-) -> Labels:
+def label_tile(position: Floats, gene: Ints, frame: Frame, model: Model, prior: TilePrior | None) -> Labels:
     """Segment molecules at `position` in `frame`. Control probes, coded `model.n_genes`, only follow."""
     settings, is_gene = model.settings, gene < model.n_genes
     cell, confidence = np.zeros(len(gene), np.int32), np.ones(len(gene), np.float32) if settings.refine else None
@@ -65,25 +76,33 @@ def label_tile(
     strips = Strips(position.take(rows, axis=1) if len(controls) else position, meanshift.FIRST_STRIP_HEIGHT, gene)
     rows, gene = rows.take(strips.order), gene.take(strips.order)
 
-    start = reduced_expression(strips, gene, settings.n_neighbors, model.loadings, model.shortcuts.start_radius)
-    steer = None if flows is None or settings.alpha is None else meanshift.follow_flows(flows, frame, settings.alpha)
-    states = meanshift.steps(start, settings.range_bandwidth, settings.n_iter, model.shortcuts, steer)
-    del start  # the features are most of a tile's memory
-    particles = meanshift.converge(states)
-    group = meanshift.link_modes(particles.position).take(particles.parent)
-    mode_of = np.zeros(len(cell), np.int32)
-    mode_of[rows] = particles.parent
-    axes = 2 if settings.z_scale is None else 3
-    modes = Modes(frame.leave(particles.position[:axes]), particles.features, mode_of)
-
-    if model.mixture is None or confidence is None:
+    steer, modes = None, None
+    if prior is not None and settings.alpha is not None:
+        steer = meanshift.follow_flows(prior.flows(), frame, settings.alpha)
+    if model.predictor is None or confidence is None:
+        particles = _published(strips, gene, model, steer)
+        group = meanshift.link_modes(particles.position).take(particles.parent)
+        mode_of = np.zeros(len(cell), np.int32)
+        mode_of[rows] = particles.parent
+        modes = Modes(
+            frame.leave(particles.position[: 2 if settings.z_scale is None else 3]), particles.features, mode_of
+        )
+        nuclei = None if prior is None else prior.nuclei()
         has_nucleus = _holds_a_nucleus(group, None if nuclei is None else nuclei.of_molecule.take(rows))
         group *= np.bincount(group).take(group) >= settings.min_molecules
     else:
-        anchors = Anchors.of(nuclei, frame, rows)
-        group, confidence[rows], has_nucleus = refine(
-            strips, gene, group, anchors, model.mixture, settings.min_molecules
+        evidence = Evidence() if prior is None else prior.evidence()
+        votes, seeds = predict(
+            strips.position, gene, frame, model.predictor, evidence.stains_on, settings.z_scale is None
         )
+        expression_at = None
+        if model.loadings is not None:
+            expression_at = partial(expression_round, strips, gene, settings.n_neighbors, model.loadings)
+        centres = find_centres(seeds, settings.n_iter, settings.range_bandwidth, expression_at, steer)
+        found = assign(votes, centres, evidence.anchors, frame, rows)
+        group, has_nucleus = found.cell, found.has_nucleus
+        group *= np.bincount(group).take(group) >= settings.min_molecules
+        confidence[rows] = confidence_of(votes, found)
     cell[rows] = group
 
     if len(controls):
@@ -94,3 +113,12 @@ def label_tile(
         if confidence is not None:
             confidence[controls] = confidence[near]
     return Labels(cell, confidence, has_nucleus, modes)
+
+
+def _published(strips: Strips, gene: Ints, model: Model, steer: meanshift.Steer | None) -> Particles:
+    settings = model.settings
+    assert model.loadings is not None  # only the network can do without
+    start = reduced_expression(strips, gene, settings.n_neighbors, model.loadings, model.shortcuts.start_radius)
+    states = meanshift.steps(start, settings.range_bandwidth, settings.n_iter, model.shortcuts, steer)
+    del start  # the features are most of a tile's memory
+    return meanshift.converge(states)

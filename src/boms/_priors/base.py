@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ from boms._elements.points.loaders import NucleusIds
 from boms._log import logger
 from boms._method.geometry.boxes import Box, bounds_of
 from boms._method.geometry.grid import ALIGNMENT, RADIUS, Grid, is_inside
+from boms._method.network.nuclei import drawn_as_stain
 from boms._method.nuclei import masks
-from boms._method.nuclei.evidence import Flows, Nuclei
+from boms._method.nuclei.evidence import Evidence, Flows, Nuclei
 from boms._method.nuclei.flows import flows_from_mask
-from boms._types import Bools, Floats, Ints
+from boms._types import Floats, Ints
 
 MARGIN = 10 * RADIUS  # working pixels read round a box, so that nothing inside depends on where it ends
 _BLOCK = 200 * ALIGNMENT  # a larger window is worked through in blocks, and only where it has molecules
@@ -30,6 +32,14 @@ class Found(NamedTuple):
     covariances: Floats
     of_molecule: Ints
 
+    @classmethod
+    def in_mask(cls, mask: Ints, grid: Grid, xy: Floats) -> "Found":
+        """The objects of a mask on `grid`."""
+        mask = np.searchsorted(np.unique(np.r_[0, mask[mask > 0]]), mask).astype(np.int32)
+        _, centres, covariances = masks.mask_moments(mask, grid.start)
+        centres = replace(grid, start=(0, 0)).to_frame(centres)
+        return cls(centres, covariances * grid.pixel**2, mask[grid.pixel_of(xy)])
+
 
 class Window:
     """A window on which the prior has nothing. Each kind of prior extends it with what it sees in a block."""
@@ -37,11 +47,15 @@ class Window:
     def __init__(self, extent: Grid) -> None:
         self.extent = extent  # the working pixels that have data, margin included
 
+    def evidence(self, xy: Floats, ids: Ints | None = None) -> Evidence:
+        nuclei = self.nuclei(xy, ids)
+        return Evidence(nuclei, partial(drawn_as_stain, nuclei)) if len(nuclei.centres) else Evidence()
+
     def nuclei(self, xy: Floats, ids: Ints | None = None) -> Nuclei:
         """The nuclei among and round the molecules, ordered by position."""
         centres: list[Floats] = [np.zeros((0, 2))]
         covariances: list[Floats] = [np.zeros((0, 3))]
-        of_molecule, seen = np.zeros(len(xy), np.int32), np.zeros(len(xy), bool)
+        of_molecule = np.zeros(len(xy), np.int32)
         for core, grid, near in self._blocks(xy):
             positions = xy[near]
             found = self._find(grid, positions, None if ids is None else ids[near])
@@ -49,14 +63,13 @@ class Window:
             codes = found.of_molecule[own]
             kept = core.holds(found.centres) | (np.bincount(codes, minlength=len(found.centres) + 1)[1:] > 0)
             of_molecule[near[own]] = np.r_[0, np.cumsum(kept) + sum(map(len, centres))][codes]
-            seen[near[own]] = self._sees(grid, positions[own], found.centres) | (codes > 0)
             centres.append(found.centres[kept])
             covariances.append(found.covariances[kept])
         # A nucleus on the border of two blocks is found in both, with the very same numbers.
         both = np.column_stack([np.concatenate(centres), np.concatenate(covariances)])
         distinct, position = np.unique(both, axis=0, return_inverse=True)
         codes = np.r_[0, position.ravel() + 1].astype(np.int32)[of_molecule]
-        return Nuclei(distinct[:, :2].copy(), distinct[:, 2:].copy(), codes, seen)
+        return Nuclei(distinct[:, :2].copy(), distinct[:, 2:].copy(), codes)
 
     def flows(self, xy: Floats, ids: Ints | None = None) -> Flows:
         """The flows among and round the molecules."""
@@ -98,9 +111,6 @@ class Window:
 
     def _vectors(self, grid: Grid, xy: Floats, ids: Ints | None) -> Floats:
         return flows_from_mask(self._mask(grid, xy, ids))
-
-    def _sees(self, grid: Grid, xy: Floats, centres: Floats) -> Bools:
-        return masks.outside_voids(xy, centres, grid)
 
 
 def _occupied_blocks(row: Ints, column: Ints) -> list[tuple[int, int]]:

@@ -13,6 +13,8 @@ Channel = str | int | None
 
 _STAIN = re.compile(r"dapi|hoechst|nucle(us|i|ar)", re.IGNORECASE)
 _OTHER_STAIN = re.compile(r"poly[-_ (]*(a|d?t)|^dna", re.IGNORECASE)
+# Plain words, then the names of Xenium's, MERSCOPE's and CosMx's kits, then usual markers.
+_MEMBRANE = re.compile(r"membrane|boundary|ATP1A1|cellbound|CD298|B2M|cadherin|catenin|(?<![a-z])WGA", re.IGNORECASE)
 _HISTOLOGY = re.compile(r"(?<![a-z])(h&e|hne|he|h_e|h_and_e)(?![a-z])", re.IGNORECASE)
 _XENIUM_DAPI = ("morphology_focus", "morphology_mip")  # early readers left their only channel unnamed
 
@@ -38,13 +40,18 @@ def stain_images(sdata: SpatialData, channel: Channel = None) -> list[str]:
 
 
 def stain_channels(name: str, image: DataArray | DataTree, channel: Channel, membrane_channel: Channel) -> list[int]:
-    """The positions of the stain and, if one is asked for, of the membrane stain."""
+    """The positions of the stain and, if one is named or, under "auto", known by its name, of the membrane stain."""
     channels = channel_names(image)
     if channel is None:
         likely = [each for pattern in (_STAIN, _OTHER_STAIN) for each in channels if pattern.search(str(each))]
         if not likely and len(channels) > 1:
             raise ValueError(f"Name the nuclear stain of {name!r} with `channel`. Its channels are: {channels}.")
         channel = (likely or channels)[0]
+    if membrane_channel == "auto":
+        own = _position(channels, channel)
+        membrane_channel = next(
+            (each for i, each in enumerate(channels) if i != own and _MEMBRANE.search(str(each))), None
+        )
     positions = []
     for argument, wanted in (("channel", channel), ("membrane_channel", membrane_channel)):
         if wanted is not None:

@@ -33,7 +33,7 @@ def find_prior(
     prior: str | None,
     *,
     channel: Channel = None,
-    membrane_channel: Channel = None,
+    membrane_channel: Channel = "auto",
     coordinate_system: str | None = None,
 ) -> Prior | None:
     """The prior in the own frame of `points`; None if there is to be none, or if "auto" finds none."""
@@ -48,7 +48,7 @@ def find_prior(
         return _named(sdata, points, prior, channel, membrane_channel, coordinate_system)
 
     # Asking for a channel is asking for an image.
-    wants_image = channel is not None or membrane_channel is not None
+    wants_image = channel is not None or membrane_channel not in (None, "auto")
     names = [*([] if wants_image else _nucleus_names(sdata, points)), *stain_images(sdata, channel)]
     if wants_image and not names:
         offered = {name: channel_names(image) for name, image in sdata.images.items()}
@@ -61,13 +61,14 @@ def find_prior(
         logger.info("Found no nuclei or nuclear stain; using transcripts alone. `prior` can name one.")
     else:
         detail = "" if chosen.channel is None else f", channel {chosen.channel!r}"
+        detail += "" if chosen.membrane_channel is None else f" with {chosen.membrane_channel!r}"
         logger.info("Using %r%s as the prior; prior=None uses transcripts alone.", chosen.name, detail)
     return chosen
 
 
 def _refuse_channels(channel: Channel, membrane_channel: Channel, reason: str) -> None:
     for argument, value in (("channel", channel), ("membrane_channel", membrane_channel)):
-        if value is not None:
+        if value not in (None, "auto"):
             raise ValueError(f"`{argument}` chooses a channel of a stain image, but {reason}.")
 
 
@@ -97,13 +98,13 @@ def _named(
         return LabelsPrior(name, element, Raster(element, [0], matrix), system)
 
     channels = channel_names(element)
-    if channel is None and membrane is None and may_be_flows(element):
+    if channel is None and membrane in (None, "auto") and may_be_flows(element):
         x_first = re.search(r"(?<![a-z])d?x$", str(channels[0]), re.IGNORECASE)
         return FlowPrior(name, element, Raster(element, [1, 0] if x_first else [0, 1], matrix), system)
     positions = stain_channels(name, element, channel, membrane)
     stain = StainPrior(name, element, Raster(element, positions, matrix), system)
     stain.channel = channels[positions[0]]
-    stain.membrane_channel = None if membrane is None else channels[positions[1]]
+    stain.membrane_channel = channels[positions[1]] if len(positions) > 1 else None
     return stain
 
 

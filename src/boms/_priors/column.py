@@ -15,7 +15,7 @@ from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found, Prior, Window
-from boms._types import Bools, Column, Floats, Ints, Objects
+from boms._types import Column, Floats, Ints, Objects
 
 _NUCLEAR = {"1", "true", "yes", "nuclear", "nucleus", "nuclei"}
 _NOT_NUCLEAR = {"no", "cytoplasm", "cytoplasmic", "membrane", "extracellular"}
@@ -139,6 +139,3 @@ class ColumnWindow(Window):
         mask = np.zeros(grid.shape, np.int32)
         np.maximum.at(mask, grid.pixel_of(xy), rank[found.of_molecule])
         return mask
-
-    def _sees(self, grid: Grid, xy: Floats, centres: Floats) -> Bools:
-        return np.ones(len(xy), bool)

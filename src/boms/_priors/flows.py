@@ -1,7 +1,6 @@
 """An image of flows, such as Cellpose's, as the prior."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +52,4 @@ class FlowWindow(RasterWindow):
         return unit_vectors(a * dx + b * dy, c * dx + d * dy, self.length) * on_image[..., None]
 
     def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
-        mask = self.objects(grid)
-        _, centres, covariances = masks.mask_moments(mask, grid.start)
-        centres = replace(grid, start=(0, 0)).to_frame(centres)
-        return Found(centres, covariances * grid.pixel**2, mask[grid.pixel_of(xy)])
+        return Found.in_mask(self.objects(grid), grid, xy)

@@ -10,7 +10,7 @@ from boms._elements.rasters.reading import Cutout, Raster
 from boms._method.geometry.boxes import Box, intersection
 from boms._method.geometry.grid import RADIUS, Grid
 from boms._priors.base import Fitted, Prior, Window
-from boms._types import Bools, Floats, Numbers
+from boms._types import Numbers
 
 _PATCH = 28  # side of a sample, in cell radii
 N_PATCHES = 16
@@ -85,6 +85,3 @@ class RasterWindow(Window):
     def __init__(self, extent: Grid, cutout: Cutout) -> None:
         super().__init__(extent)
         self.cutout = cutout
-
-    def _sees(self, grid: Grid, xy: Floats, centres: Floats) -> Bools:
-        return self.cutout.placement.holds(xy) & super()._sees(grid, xy, centres)

@@ -28,7 +28,9 @@ class _TorchLayers:
             self.weights[name].requires_grad_()
 
     def convolve(self, name: str, x: Tensor, n_in: int, n_out: int, size: int, stride: int = 1) -> Tensor:
-        return functional.conv2d(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], stride, (size - 1) // 2)
+        return functional.conv2d(
+            x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], stride, (size - 1) // 2
+        )
 
     def relu(self, x: Tensor) -> Tensor:
         return x.relu_()
@@ -68,7 +70,7 @@ def loss_of(outputs: Tensor, targets: Tensor, density: Tensor) -> Tensor:
     def entropy(logits: Tensor, truth: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
 
-    maps = 2 * entropy(centre, true_centre) + 0.5 * entropy(inside, true_inside) + 0.2 * entropy(nucleus, true_nucleus)
+    maps = 3 * entropy(centre, true_centre) + 0.5 * entropy(inside, true_inside) + 0.2 * entropy(nucleus, true_nucleus)
     return (known * (pull * (flow + 0.1 * doubt) + maps)).mean()
 
 

@@ -10,12 +10,13 @@ from scipy import ndimage
 
 from boms._method.geometry.grid import shrink
 from boms._method.network.embedding import Embedding
-from boms._method.network.inputs import STAIN_DETAIL, Stains, network_inputs
+from boms._method.network.inputs import STAIN_DETAIL, network_inputs
+from boms._method.nuclei.evidence import Stains
 
 TARGETS = ("dx", "dy", "radius", "pull", "centre", "inside", "nucleus", "known")
 CROP = 88
 _BEYOND = 4  # pixels outside a cell that still learn to flow into it
-_CHANCE_OF_STAINS = (0.36, 0.38, 0.26)  # of seeing none, the nuclear one, or both
+_CHANCE_OF_STAINS = (0.3, 0.45, 0.25)  # of seeing none, the nuclear one, or both
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,10 @@ class Sample:
     label: NDArray[np.integer]
 
 
-def targets_of(label: NDArray[np.int32], stain: NDArray[np.float32] | None, nucleus: NDArray[np.float32]) -> NDArray[np.float16]:
-    """What the network should say of an image of cells. All three images are `STAIN_DETAIL` times as fine as its grid."""
+def targets_of(
+    label: NDArray[np.int32], stain: NDArray[np.float32] | None, nucleus: NDArray[np.float32]
+) -> NDArray[np.float16]:
+    """What the network should say of an image of cells. All three images are as fine as the stains."""
     # A cell's centre leans towards its nucleus, which marks it more sharply than its outline does.
     weights = np.ones(label.size) if stain is None else 0.3 + np.clip(stain, 0, 1).ravel()
     total = np.bincount(label.ravel(), weights) + 1e-9
@@ -49,7 +52,9 @@ def targets_of(label: NDArray[np.int32], stain: NDArray[np.float32] | None, nucl
     return np.array([dx, dy, radius[cell], pull, centre, inside, nucleus, np.ones_like(dx)], np.float16)
 
 
-def random_batch(rng: Generator, samples: Sequence[Sample], size: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def random_batch(
+    rng: Generator, samples: Sequence[Sample], size: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Inputs and targets."""
     inputs, targets = zip(*(_random_crop(rng, samples[i]) for i in rng.integers(len(samples), size=size)), strict=True)
     return np.stack(inputs), np.stack(targets)
@@ -77,14 +82,18 @@ def _random_crop(rng: Generator, sample: Sample) -> tuple[NDArray[np.float32], N
 
     stains, sees_molecules = None, True
     embedding = replace(sample.embedding, density=sample.embedding.density * kept * rng.lognormal(0, 0.3))
-    if rng.random() < 0.15:  # as in the first pass, which finds the centrality
+    if rng.random() < 0.2:  # as in the first pass, which finds the centrality
         embedding = replace(embedding, centrality=0 * sample.embedding.centrality)
     if n_stains := min(rng.choice(3, p=_CHANCE_OF_STAINS), len(sample.stains)):
-        planes = cut(sample.stains[:n_stains], STAIN_DETAIL) * rng.lognormal(0, 0.15, (n_stains, 1, 1)).astype(np.float32)
+        planes = cut(sample.stains[:n_stains], STAIN_DETAIL) * rng.lognormal(0, 0.15, (n_stains, 1, 1)).astype(
+            np.float32
+        )
         present = cut(sample.present) > 0
         if rng.random() < 0.06:  # the image ends here
             present[:, : rng.integers(CROP)] = False
         elif rng.random() < 0.06:
             sees_molecules = False
         stains = Stains(list(planes), present)
-    return network_inputs((CROP, CROP), position, sample.gene.take(rows), embedding if sees_molecules else None, stains), targets
+    return network_inputs(
+        (CROP, CROP), position, sample.gene.take(rows), embedding if sees_molecules else None, stains
+    ), targets

@@ -1,6 +1,7 @@
 """Molecules to cells."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -19,6 +20,8 @@ from boms._elements.units import find_microns_per_unit
 from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._log import logger
+from boms._method.network.runtime import Network
+from boms._method.network.weights import read_weights
 from boms._priors.channels import stain_images
 from boms._priors.choice import find_prior
 
@@ -32,7 +35,8 @@ def segment(
     microns_per_unit: float | None = None,
     prior: str | None = "auto",
     channel: str | int | None = None,
-    membrane_channel: str | int | None = None,
+    membrane_channel: str | int | None = "auto",
+    model: str | os.PathLike[str] | None = None,
     coordinate_system: str | None = None,
     spatial_bandwidth: float | None = None,
     range_bandwidth: float | None = None,
@@ -81,7 +85,9 @@ def segment(
     channel
         The nuclear stain's channel in the image.
     membrane_channel
-        A membrane stain's channel in the same image.
+        A membrane stain's channel in the same image. ``"auto"`` takes one that is named as such, and None uses none.
+    model
+        A file from :func:`boms.tl.train`. By default the bundled network.
     coordinate_system
         Where points and prior meet. By default the only one that they share, else ``"global"``.
     spatial_bandwidth
@@ -156,6 +162,7 @@ def segment(
         tile_size=tile_size,
         n_jobs=n_jobs,
         microns_per_unit=find_microns_per_unit(sdata, points_keys[0], microns_per_unit),
+        network=None if model is None else Network(read_weights(model)),
         prior_is_named=prior != "auto",
     )
     check(min_qv=(min_qv, NUMBER.or_none))
@@ -194,6 +201,7 @@ def segment(
         "prior": chosen and chosen.name,
         "channel": chosen and chosen.channel,
         "membrane_channel": chosen and chosen.membrane_channel,
+        "model": None if model is None else os.fspath(model),
         "coordinate_system": (chosen and chosen.coordinate_system) or coordinate_system,
         **asdict(settings),
         "min_qv": min_qv,

@@ -102,3 +102,25 @@ def normalise(float[:, :, ::1] planes, const float[:, ::1] floor):
                 for i in range(columns):
                     line[i] *= scale[i]
     return result
+
+
+def sample(const float[:, :, ::1] planes, const float[:, ::1] position):
+    """Each plane's value at each of (2, n) positions, between the four nearest pixels. The edge is continued."""
+    result = np.empty((planes.shape[0], position.shape[1]), np.float32)
+    cdef float[:, ::1] out = result
+    cdef int rows = planes.shape[1], columns = planes.shape[2], k, row, column
+    cdef Py_ssize_t i
+    cdef float right, down, upper, lower
+    cdef const float* corner
+    with nogil:
+        for i in range(position.shape[1]):
+            right = min(max(position[0, i] - <float>0.5, <float>0), <float>(columns - 1))
+            down = min(max(position[1, i] - <float>0.5, <float>0), <float>(rows - 1))
+            column, row = min(<int>right, columns - 2), min(<int>down, rows - 2)
+            right, down = right - column, down - row
+            for k in range(planes.shape[0]):
+                corner = &planes[k, row, column]
+                upper = corner[0] + right * (corner[1] - corner[0])
+                lower = corner[columns] + right * (corner[columns + 1] - corner[columns])
+                out[k, i] = upper + down * (lower - upper)
+    return result

@@ -38,6 +38,13 @@ class Grid:
         (column, row), (rows, columns) = self.start, self.shape
         return replace(self, start=(column - pixels, row - pixels), shape=(rows + 2 * pixels, columns + 2 * pixels))
 
+    def scaled(self, factor: int) -> "Grid":
+        """The same rectangle, with `factor` pixels along each of these."""
+        (column, row), (rows, columns) = self.start, self.shape
+        return Grid(
+            self.anchor, self.pixel / factor, (column * factor, row * factor), (rows * factor, columns * factor)
+        )
+
     def within(self, other: "Grid") -> "Grid":
         """The part that also lies in `other`."""
         first = np.maximum(self.start, other.start)

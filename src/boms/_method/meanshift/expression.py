@@ -121,6 +121,13 @@ def reduced_expression(strips: Strips, gene: Ints, k: int, loadings: Loadings, r
     return Particles(np.ascontiguousarray(groups.position), features, mass, parent)
 
 
+def expression_round(strips: Strips, gene: Ints, k: int, loadings: Loadings, places: Floats) -> Floats:
+    """Reduced NGE vectors at (3, n) places that need not be molecules. `gene` is in strip order."""
+    queries, features = Strips(places, 0.5), np.empty((places.shape[1], loadings.table.shape[1]), np.float32)
+    features[queries.order] = vector.neighbours.neighbour_sums(queries, strips, k, gene, loadings.table)
+    return features
+
+
 def neighbourhood_components(xy: Floats, gene: Ints, n_genes: int, n_neighbors: int, n_components: int) -> Floats:
     """Reduced NGE vectors of molecules in any order, in one piece."""
     gene = gene.astype(np.int32)

@@ -38,11 +38,11 @@ class Shortcuts:
     kept_variance: float = 1  # share, of that in all the principal components
 
     @classmethod
-    def suited_to(cls, n_molecules: int, n_nearby: float, refined: bool) -> "Shortcuts":
+    def suited_to(cls, n_molecules: int, n_nearby: float) -> "Shortcuts":
         """`n_nearby` is the usual number of molecules within a bandwidth: a start radius pays only in dense tissue."""
-        if n_molecules <= SMALL_INPUT and not refined:
+        if n_molecules <= SMALL_INPUT:
             return cls(0, 0.02, 0.001)
-        return cls(min(round(n_nearby / 15) / 100, 0.15), 0.17 if refined else 0.1, 0.04, 0.92)
+        return cls(min(round(n_nearby / 15) / 100, 0.15), 0.1, 0.04, 0.92)
 
 
 def molecules_within_bandwidth(strips: Strips) -> float:
@@ -122,7 +122,7 @@ def trajectories(
     loadings = fit_loadings(sample_neighbourhoods(strips, gene, n_neighbors), n_genes)
     owner: Ints = np.argsort(strips.order)
     path = []
-    shortcuts = Shortcuts.suited_to(len(gene), 0, refined=False)
+    shortcuts = Shortcuts.suited_to(len(gene), 0)
     for particles in steps(reduced_expression(strips, gene, n_neighbors, loadings), range_bandwidth, n_iter, shortcuts):
         owner = particles.parent[owner]
         path.append(frame.leave(particles.position[:2, owner]))

@@ -13,9 +13,10 @@ from boms._method.meanshift.modes import molecules_within_bandwidth
 
 PIXELS_PER_BANDWIDTH = 4
 _DIMENSIONS = 16
-_NEIGHBOURS = 20
-_SAMPLED = 600_000  # molecules in all sampled neighbourhoods together
+NEIGHBOURS = 20
+_SAMPLED = 400_000  # molecules in all sampled neighbourhoods together
 _POWER_STEPS = 3
+_LAYER_OVER_BALL = 1.9  # molecules per area in a layer two bandwidths deep, over the estimate from a ball
 _UNSURE = 100  # molecules of no centrality added to each gene
 _RARE = 30  # a gene is weighted as if it had been seen this many times more
 
@@ -29,15 +30,20 @@ class Embedding:
     density: float
 
     @classmethod
-    def fit(cls, strips: Strips, gene: NDArray[np.int32], n_genes: int) -> "Embedding":
+    def fit(
+        cls, strips: Strips, gene: NDArray[np.int32], n_genes: int, n_neighbors: int = NEIGHBOURS, flat: bool = True
+    ) -> "Embedding":
         """Lengths are in bandwidths, and `gene` is in strip order."""
         density = max(molecules_within_bandwidth(strips) - 1, 1) / (np.pi * PIXELS_PER_BANDWIDTH**2)
-        neighbourhoods = sample_neighbourhoods(strips, gene, _NEIGHBOURS, _SAMPLED)
+        density *= 1 if flat else _LAYER_OVER_BALL
+        neighbourhoods = sample_neighbourhoods(strips, gene, n_neighbors, _SAMPLED)
         with blas().limit(limits=1):
             vectors = _co_occurrence_axes(neighbourhoods, n_genes, len(gene))
         return cls(vectors, np.zeros(n_genes, np.float32), density)
 
-    def centred_on(self, patches: Iterable[tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.float32]]]) -> "Embedding":
+    def centred_on(
+        self, patches: Iterable[tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.float32]]]
+    ) -> "Embedding":
         """With the centrality that patches show, each as positions in pixels, genes, and an image of cells' middles."""
         n_genes = len(self.centrality)
         sums, counts = np.zeros(n_genes), np.zeros(n_genes)
@@ -57,7 +63,7 @@ class Embedding:
 
 def _co_occurrence_axes(neighbourhoods: NDArray[np.int32], n_genes: int, n_molecules: int) -> NDArray[np.float32]:
     """The leading eigenvectors of how much more often than by chance two molecules of a neighbourhood are two genes."""
-    products, (n, k) = vector.bags, neighbourhoods.shape
+    products, (n, k) = vector.products, neighbourhoods.shape
     frequency = np.bincount(neighbourhoods.ravel(), minlength=n_genes) / (n * k)
     scale = 1 / np.sqrt(frequency + _RARE / min(n_molecules, n * k))[:, None]
     width = min(products.COLUMN_MULTIPLE, n_genes)

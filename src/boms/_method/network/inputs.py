@@ -1,31 +1,21 @@
 """The images that the network sees. Training and segmenting both make them here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from boms._kernels import vector
 from boms._method.network.architecture import N_INPUTS
 from boms._method.network.embedding import Embedding
+from boms._method.nuclei.evidence import Stains
 
 STAIN_DETAIL = 2  # stains have this many pixels along one of the grid's
 # For each width of blur, in pixels: the steps to the two sides that are compared, along an axis and along a diagonal.
 _SIDES = {1: (2, 1), 2: (4, 3)}
-_FIRST_STAIN = 16
-
-
-@dataclass(frozen=True)
-class Stains:
-    """A nuclear stain and maybe a membrane stain, as brightness over the usual."""
-
-    planes: Sequence[NDArray[np.float32]]  # `STAIN_DETAIL` times as fine as the grid
-    present: NDArray[np.bool_]  # on the grid; False where the image shows nothing
+_CENTRALITY, _FIRST_STAIN = [8, 15], 16
 
 
 def brightness_levels(pixels: NDArray[np.floating]) -> tuple[float, float]:
-    """A stain's background, and the usual brightness above it of what stands out, however little of the area that is."""
+    """A stain's background, and the usual brightness above it of what stands out, however small its area."""
     dark = float(np.quantile(pixels, 0.1))
     signal = pixels - dark
     level = float(np.quantile(signal, 0.995))
@@ -46,10 +36,13 @@ def network_inputs(
     if embedding is not None:
         _draw_molecules(inputs, position, gene, embedding)
     if stains is not None:
+        inputs[_CENTRALITY] *= ~stains.present  # a stain shows the nuclei far more surely
         for first, plane in zip(range(_FIRST_STAIN, N_INPUTS, STAIN_DETAIL**2), stains.planes, strict=False):
             compressed = np.log(1.5 + 4.5 * np.clip(plane, -0.1, 10))  # darkness is above 0, which means no image
             for index, (row, column) in enumerate(np.ndindex(STAIN_DETAIL, STAIN_DETAIL)):
-                np.multiply(compressed[row::STAIN_DETAIL, column::STAIN_DETAIL], stains.present, out=inputs[first + index])
+                np.multiply(
+                    compressed[row::STAIN_DETAIL, column::STAIN_DETAIL], stains.present, out=inputs[first + index]
+                )
     return inputs
 
 

@@ -41,7 +41,16 @@ def read_weights(path: str | os.PathLike[str]) -> Weights:
         for name, values in weights.items():
             if values.shape != shapes[name] or not np.isfinite(values).all():
                 raise ValueError(f"its array {name!r} has the wrong shape or values that are not finite")
-    except (ValueError, TypeError, KeyError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        EOFError,
+        RuntimeError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise ValueError(f"`model`: {path} is damaged, or not a file from `boms.tl.train`: {error}.") from error
     return weights
 

@@ -6,12 +6,8 @@ from scipy import ndimage, sparse
 from scipy.spatial import KDTree
 from skimage import measure, segmentation
 
-from boms._method.geometry.grid import RADIUS, Grid, values_at
-from boms._types import Bools, Floats, Ints, Numbers, Objects
-
-# No nucleus within this many radii of a spot: the prior is taken to be blank there.
-_VOID = 9
-_NEAR_NUCLEUS = 3
+from boms._method.geometry.grid import RADIUS, Grid
+from boms._types import Floats, Ints, Numbers, Objects
 
 
 def moments(xy: Numbers, codes: Ints, n: int) -> tuple[Ints, Floats, Floats]:
@@ -118,20 +114,3 @@ def clumps(xy: Floats, grid: Grid) -> Ints:
     density = ndimage.gaussian_filter(counts.astype(np.float32), 0.42 * RADIUS, mode="constant", truncate=3)
     basins = segmentation.watershed(-density, connectivity=2, mask=density > 0)
     return np.unique(basins[row, column], return_inverse=True)[1].astype(np.int32) + 1
-
-
-def outside_voids(xy: Floats, centres: Floats, grid: Grid) -> Bools:
-    """Which positions lie in no wide disc that is free of nuclei, as a blank part of an image is."""
-    (column, row), (rows, columns) = (
-        np.divide(grid.start, RADIUS).astype(int),
-        np.divide(grid.shape, RADIUS).astype(int),
-    )
-    coarse = Grid(grid.anchor, grid.pixel * RADIUS, (column, row), (rows, columns))
-    free = np.ones(coarse.shape, bool)
-    free[coarse.pixel_of(centres[coarse.holds(centres)])] = False
-    if free.all():
-        return np.zeros(len(xy), bool)
-    cores = ndimage.distance_transform_edt(free) > _VOID
-    if not cores.any():
-        return np.ones(len(xy), bool)
-    return values_at(ndimage.distance_transform_edt(~cores) > _VOID - _NEAR_NUCLEUS, *coarse.pixel_of(xy))

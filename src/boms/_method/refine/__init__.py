@@ -1,1 +1,1 @@
-"""From mean shift's groups to cells."""
+"""What `refine=True` adds to the published algorithm: cells from learned flows, and confidence."""

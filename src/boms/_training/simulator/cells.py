@@ -13,11 +13,11 @@ from boms._training.simulator.fields import FINE, SIDE, Image, X, Y, ellipse_axe
 N_TYPES = 12
 # The ranges of a kind of cell's radius, long axis over short, and nuclear radius over its own.
 KINDS = {
-    "epithelial": ((4.0, 6.8), (1.0, 1.7), (0.42, 0.8)),
-    "columnar": ((4.0, 6.2), (1.3, 2.8), (0.5, 0.75)),
+    "epithelial": ((4.2, 7.0), (1.0, 1.7), (0.42, 0.85)),
+    "columnar": ((4.0, 6.8), (1.3, 2.8), (0.55, 0.92)),
     "spindle": ((3.2, 5.5), (1.6, 4.5), (0.4, 0.85)),
-    "lymphoid": ((2.7, 3.9), (1.0, 1.5), (0.68, 0.92)),
-    "round": ((4.0, 7.0), (1.0, 1.6), (0.42, 0.9)),
+    "lymphoid": ((2.7, 3.9), (1.0, 1.5), (0.68, 0.97)),
+    "round": ((4.0, 7.0), (1.0, 1.6), (0.42, 0.95)),
 }
 # A niche's chance, its kinds of cell (the commonest first), and the range of the share of places that are taken.
 _NICHES = {
@@ -44,7 +44,9 @@ class Layout:
 
 
 def random_layout(rng: Generator, mess: float) -> Layout:
-    names = rng.choice(list(_NICHES), rng.choice([1, 2, 2, 3]), p=[chance for chance, _, _ in _NICHES.values()]).tolist()
+    names = rng.choice(
+        list(_NICHES), rng.choice([1, 2, 2, 3]), p=[chance for chance, _, _ in _NICHES.values()]
+    ).tolist()
     niche = np.argmax([smooth_noise(rng, rng.uniform(90, 250)) for _ in names], axis=0)
     height = smooth_noise(rng, rng.uniform(35, 130))
     if mess and rng.random() < 0.5:
@@ -55,7 +57,7 @@ def random_layout(rng: Generator, mess: float) -> Layout:
     down, across = np.gradient(height)
     uphill = np.arctan2(down, across)
 
-    size, grazing = rng.lognormal(0.02, 0.12), []
+    size, grazing = rng.lognormal(0.04, 0.13), []
     blocked, placed = np.zeros((FINE, FINE), bool), []
     for index, name in reversed(list(enumerate(names))):
         is_giant = name in ("sheet", "scattered") and rng.random() < (0.04 if mess else 0.2)
@@ -81,12 +83,14 @@ def _offer_cells(rng: Generator, name: str, size: float, uphill: Image) -> NDArr
         kinds = kinds[[0] * 7 + [3] * (rng.random() < 0.5)]
     radius, elongation, nucleus = rng.uniform(kinds[..., 0], kinds[..., 1]).T
     radius = size * np.where(np.all(kinds == kinds[0], axis=(1, 2)), radius[0] ** 0.6 * radius**0.4, radius)
-    shares = rng.dirichlet(np.r_[rng.choice([3, 12, 40] if name in ("sheet", "gland") else [1, 3, 12]), np.full(len(kinds) - 1, 0.8)])
+    shares = rng.dirichlet(
+        np.r_[rng.choice([3, 12, 40] if name in ("sheet", "gland") else [1, 3, 12]), np.full(len(kinds) - 1, 0.8)]
+    )
     cells = np.zeros(int(3 * SIDE**2 / (shares @ radius) ** 2), CELL)
     kind = rng.choice(len(kinds), len(cells), p=shares)
     cells["x"], cells["y"] = rng.uniform(0, SIDE, (2, len(cells)))
     cells["type"] = rng.integers(N_TYPES, size=len(kinds))[kind]
-    cells["radius"] = radius[kind] * rng.lognormal(0, rng.uniform(0.08, 0.25), len(cells))
+    cells["radius"] = radius[kind] * rng.lognormal(0, rng.uniform(0.08, 0.28), len(cells))
     cells["stretch"] = np.sqrt(1 + (elongation[kind] - 1) * rng.gamma(3, 1 / 3, len(cells)))
     cells["nucleus"] = nucleus[kind]
     disorder = rng.uniform(0.15, 0.6) if name == "gland" else rng.uniform(0.2, 1.5)

@@ -21,7 +21,9 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
 def smooth_noise(rng: Generator, length: float) -> Image:
     """Noise of unit variance whose bumps are about `length` apart."""
     knots = int(2 * SIDE / length) + 4
-    distance = (np.linspace(1.5, knots - 2.5, FINE, dtype=np.float32)[:, None] - np.arange(knots, dtype=np.float32)) / 0.8
+    distance = (
+        np.linspace(1.5, knots - 2.5, FINE, dtype=np.float32)[:, None] - np.arange(knots, dtype=np.float32)
+    ) / 0.8
     weights = np.exp(-0.5 * np.minimum(distance**2, 40))
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
     return weights @ rng.standard_normal((knots, knots), np.float32) @ weights.T
@@ -33,7 +35,9 @@ def blurred(image: NDArray[np.number | np.bool_], width: float) -> Image:
 
 def window(x: float, y: float, reach: float) -> tuple[slice, slice]:
     """The image's pixels within `reach` of a point, along both axes."""
-    rows, columns = (slice(max(int((v - reach) * STAIN_DETAIL), 0), int((v + reach) * STAIN_DETAIL) + 1) for v in (y, x))
+    rows, columns = (
+        slice(max(int((v - reach) * STAIN_DETAIL), 0), int((v + reach) * STAIN_DETAIL) + 1) for v in (y, x)
+    )
     return rows, columns
 
 

@@ -110,7 +110,9 @@ class _Panel:
         rng = self.rng
         logits = self.types[kind] + rng.normal(size=(len(kind), len(self.programmes))) @ self.programmes
         levels = np.exp(logits + self.burstiness * rng.standard_normal(logits.shape, np.float32))
-        steps = np.cumsum(np.stack([levels / self.nuclear, levels * self.nuclear], axis=1), axis=2).reshape(-1, self.n_genes)
+        steps = np.cumsum(np.stack([levels / self.nuclear, levels * self.nuclear], axis=1), axis=2).reshape(
+            -1, self.n_genes
+        )
         steps = steps / steps[:, -1:] + np.arange(len(steps))[:, None]
         gene = np.searchsorted(steps.ravel(), 2 * cell + nuclear + rng.random(len(cell))) % self.n_genes
         return np.where(rng.random(len(gene)) < self.misread, rng.integers(self.n_genes, size=len(gene)), gene)

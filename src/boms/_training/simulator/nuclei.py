@@ -71,17 +71,17 @@ def draw_nuclei(rng: Generator, layout: Layout, library: Library) -> tuple[Image
         return chromatin, owner
     shapes = _ellipses(np.searchsorted(np.r_[0, present], layout.label).astype(np.int32))
     of_type = rng.lognormal(0, 0.25, N_TYPES)
-    rim_of_type, mottling = rng.uniform(-0.4, 0.9, N_TYPES), rng.uniform(0.05, 0.4, N_TYPES)
+    rim_of_type, mottling = rng.uniform(-0.3, 0.7, N_TYPES), rng.uniform(0.05, 0.4, N_TYPES)
     missing = rng.uniform(0.1, 1.2) * rng.uniform(0, 1.2, N_TYPES)
-    grain, spread = smooth_noise(rng, rng.uniform(1.8, 4.5)), rng.uniform(0.15, 0.45)
-    stamped, intrusion, off_centre = rng.uniform(0.2, 1), rng.uniform(0, 0.9), rng.uniform(0.15, 0.6)
+    grain, spread = smooth_noise(rng, rng.uniform(1.8, 6)), rng.uniform(0.15, 0.45)
+    stamped, intrusion, off_centre = rng.uniform(0.1, 0.9), rng.uniform(0.2, 1), rng.uniform(0.15, 0.6)
     for number, x, y, radius, stretch, angle in zip(present, *shapes, strict=True):
         cell = layout.cells[number - 1]
-        kind, ratio = cell["type"], min(cell["nucleus"] * rng.lognormal(0, 0.13), 0.97)
+        kind, ratio = cell["type"], min(cell["nucleus"] * rng.lognormal(0, 0.14), 1.05)
         if rng.random() < missing[kind] * (0.92 - cell["nucleus"]):
             continue
         brightness = of_type[kind] * rng.lognormal(0, spread) * (0.65 / ratio * 9 / radius) ** 0.3
-        if rng.random() < 0.14:  # only its cap is in the section
+        if rng.random() < 0.16:  # only its cap is in the section
             ratio, brightness = ratio * rng.uniform(0.55, 0.95), brightness * rng.uniform(0.2, 0.7)
         radius /= STAIN_DETAIL
         play = radius * (1 - ratio) * rng.normal(0, off_centre, 2).clip(-0.9, 0.9)
@@ -96,7 +96,7 @@ def draw_nuclei(rng: Generator, layout: Layout, library: Library) -> tuple[Image
             pixels = library.stamps[rng.integers(len(library.stamps))][row, column]
         else:
             squared = u * u + v * v
-            pixels = (squared < 1 + 0.08 * grain[near]) * (1 + rim_of_type[kind] * (2 * squared - 1))
+            pixels = (squared < 1 + 0.08 * grain[near]) * (1 + rim_of_type[kind] * (2.5 * squared**2 - 0.8))
         pixels = np.maximum(pixels, 0) * np.exp(mottling[kind] * grain[near])
         own = (layout.label[near] == number) | (layout.label[near] == 0)
         chromatin[near] += brightness * pixels * np.where(own, 1, intrusion)
@@ -105,7 +105,7 @@ def draw_nuclei(rng: Generator, layout: Layout, library: Library) -> tuple[Image
 
 
 def without_fragments(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], mess: float) -> NDArray[np.int32]:
-    """The cells to find. In messy tissue, cytoplasm without a nucleus is mostly a scrap of a cell that lies elsewhere."""
+    """The cells to find. In messy tissue, cytoplasm without a nucleus is mostly a scrap of another cell."""
     is_cell = np.bincount(nucleus.ravel(), minlength=len(layout.cells) + 1) > 0
     is_cell[1:] |= rng.random(len(layout.cells)) > np.minimum(mess * 2.5 * layout.cells["relief"], 0.9)
     return np.where(nucleus > 0, nucleus, layout.label * is_cell[layout.label])
@@ -127,7 +127,11 @@ def on_annotated_image(rng: Generator, library: Library) -> tuple[Layout, Image,
     cells["x"], cells["y"], cells["angle"] = x / STAIN_DETAIL, y / STAIN_DETAIL, angle
     cells["type"] = rng.choice(N_TYPES, len(cells), p=rng.dirichlet(np.full(N_TYPES, 0.3)))
     margin = rng.uniform(0.6, 3.2) * rng.lognormal(0, 0.3, N_TYPES)[cells["type"]] * rng.lognormal(0, 0.3, len(cells))
-    cells["radius"], cells["stretch"], cells["reach"] = radius / STAIN_DETAIL + margin, stretch**0.8, rng.uniform(1, 1.3)
+    cells["radius"], cells["stretch"], cells["reach"] = (
+        radius / STAIN_DETAIL + margin,
+        stretch**0.8,
+        rng.uniform(1, 1.3),
+    )
     cells["relief"] = rng.uniform(0.2, 1)
     bare = np.zeros((FINE, FINE), bool)
     label, rim = grow(rng, cells, bare)

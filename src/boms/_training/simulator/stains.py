@@ -16,9 +16,11 @@ def nuclear_stain(rng: Generator, layout: Layout, chromatin: Image, debris: Imag
     out_of_plane *= np.maximum(smooth_noise(rng, 25), 0) * rng.uniform(0, 0.45) ** 2
     haze = blurred(chromatin * log_uniform(rng, 0.05, 1.5) + out_of_plane * 1.5, rng.uniform(1.5, 4))
     if rng.random() < 0.4:  # light from the whole depth of the section
-        haze += blurred((chromatin + 0.3 * in_cell)[::4, ::4], rng.uniform(1, 2.5)).repeat(4, 0).repeat(4, 1) * rng.uniform(0.2, 1.3)
+        haze += blurred((chromatin + 0.3 * in_cell)[::4, ::4], rng.uniform(1, 2.5)).repeat(4, 0).repeat(
+            4, 1
+        ) * rng.uniform(0.2, 1.3)
     specks = np.maximum(smooth_noise(rng, rng.uniform(3, 6)) - 2.3, 0) * (debris + 0.3 * rng.random() ** 3)
-    focus = rng.uniform(*[(0.25, 0.55), (0.5, 1.2), (1.2, 5)][rng.choice(3, p=[0.72, 0.23, 0.05])])
+    focus = rng.uniform(*[(0.25, 0.55), (0.5, 1.4), (1.4, 5)][rng.choice(3, p=[0.7, 0.26, 0.04])])
     return _photograph(rng, blurred(chromatin + glow + specks, focus) + haze)
 
 

@@ -37,14 +37,20 @@ def random_tissue(rng: Generator, library: Library) -> Sample:
 
     stain = over_usual(rng, stain) if len(layout.cells) else stain
     if rng.random() < 0.1:  # nuclei that the user gave, drawn as a stain
-        stain = blurred((nucleus > 0) & (ndimage.maximum_filter(nucleus, 2) == ndimage.minimum_filter(nucleus, 2)), 0.25)
+        stain = blurred(
+            (nucleus > 0) & (ndimage.maximum_filter(nucleus, 2) == ndimage.minimum_filter(nucleus, 2)), 0.25
+        )
     stains = np.array([stain, over_usual(rng, membrane_stain(rng, layout, nucleus, debris))], np.float16)
     strips = Strips(np.vstack([position / PIXELS_PER_BANDWIDTH, np.zeros_like(position[:1])]), 0.5, gene)
     position, gene = position.take(strips.order, axis=1), gene.take(strips.order)
     embedding = Embedding.fit(strips, gene, n_genes)
     targets = targets_of(label, stain, (nucleus > 0).astype(np.float32))
     # In place of the network's first guess at the middles: the true ones, among the mistakes that density suggests.
-    density = ndimage.gaussian_filter(np.histogram2d(*position[::-1], SIDE, [(0, SIDE)] * 2)[0] / embedding.density, 1.5)
+    density = ndimage.gaussian_filter(
+        np.histogram2d(*position[::-1], SIDE, [(0, SIDE)] * 2)[0] / embedding.density, 1.5
+    )
     middles = targets[TARGETS.index("centre")] * rng.uniform(0.2, 1.5) + 0.3 * np.log(density + 0.1)
     embedding = embedding.centred_on([(position, gene, middles.astype(np.float32))])
-    return Sample(position, gene, embedding, stains, np.ones((SIDE, SIDE), bool), targets, label[::2, ::2].astype(np.int16))
+    return Sample(
+        position, gene, embedding, stains, np.ones((SIDE, SIDE), bool), targets, label[::2, ::2].astype(np.int16)
+    )

@@ -1,0 +1,24 @@
+"""The probability that a molecule's label is right."""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from boms._method.refine.cells import Assignment, Votes
+from boms._types import Floats
+
+# Of `evidence`, for molecules in a cell and for the others. Fitted on simulated tissue by `boms._training.confidence`.
+_IN_CELL = (0.0, 0.5, 0.5, 0.0, 0.0, 0.0)
+_IN_BACKGROUND = (0.0, 0.0, -1.0, 0.0, 0.0, 0.0)
+
+
+def evidence(votes: Votes, found: Assignment) -> list[Floats | float]:
+    share, inside = logit(found.share.clip(0.01, 0.995)), votes.inside.clip(-8, 8)
+    return [1.0, share, inside, np.log(votes.spread), found.peak, found.distance]
+
+
+def confidence_of(votes: Votes, found: Assignment) -> Floats:
+    terms = evidence(votes, found)
+    in_cell, in_background = (
+        sum(w * term for w, term in zip(ws, terms, strict=True)) for ws in (_IN_CELL, _IN_BACKGROUND)
+    )
+    return expit(np.where(found.cell > 0, in_cell, in_background))
