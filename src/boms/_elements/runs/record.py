@@ -59,7 +59,7 @@ class Run:
             "columns": self.columns,
             "shapes": self.shapes,
             "labels": self.labels,
-            "slots": _filled_slots(table),
+            "slots": [*_filled_slots(table), f"uns[{UNS!r}]"],
         }
         record = {"format_version": FORMAT_VERSION, "version": __version__, "params": self.params}
         table.uns[UNS] = _plain(record | {"n_molecules": self.n_molecules, "written": written})
