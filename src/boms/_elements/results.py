@@ -63,7 +63,7 @@ def build_results(
     run = Run(
         keys.prefix, list(n_partitions), list(columns), shapes_names, labels_names, params, found.census.n_molecules
     )
-    run.record_in(table)
+    run.record_in(table, found.checks)
     return run, elements | {keys.table: table}
 
 

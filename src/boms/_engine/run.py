@@ -12,6 +12,7 @@ from scipy import sparse
 
 from boms._engine import memory
 from boms._engine.blocks import Census, RowLoader, Summary, load_block, summary_of
+from boms._engine.checks import Check
 from boms._engine.executor import Executor, Graph, Handle, active_executor
 from boms._engine.parameters import Options, fit_model, measure_scale, usable_prior
 from boms._engine.prior import FittedPrior, Prior
@@ -41,6 +42,7 @@ class Segmentation:
     census: Census
     model: Model
     used_prior: bool
+    checks: dict[str, Check]
 
 
 def run(
@@ -53,6 +55,7 @@ def run(
     survey = gather_survey(executor, blocks, census)
     graph = Graph()
     [scale] = executor.run(graph, [graph.add(measure_scale, survey, options, prior is not None)], "measuring")
+    checks: dict[str, Check] = {}
     fitted_prior = usable_prior(prior, options, scale, census)
     squares = Squares(scale.origin, scale.bandwidth(options, fitted_prior))
 
@@ -70,7 +73,7 @@ def run(
     graph, settled = _tile_graph(blocks, census, tiles, model, fitted_prior, keep_modes, not executor.on_cluster)
     del survey, occupancies
     parts = executor.run(graph, settled, "segmenting")
-    return _join(parts, tiles, census, model, fitted_prior is not None)
+    return _join(parts, tiles, census, model, fitted_prior is not None, checks)
 
 
 def _load(executor: Executor, loaders: Sequence[RowLoader]) -> tuple[list[Handle], Census]:
@@ -162,7 +165,9 @@ def _as_is(model: Model) -> Model:
     return model
 
 
-def _join(parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, used_prior: bool) -> Segmentation:
+def _join(
+    parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, used_prior: bool, checks: dict[str, Check]
+) -> Segmentation:
     sizes = [len(part.centres) for part in parts]
     per_cell = {"sample": np.repeat(np.array([tile.sample for tile in tiles], object), sizes)}
     for name in ("centres", "n_controls", "has_nucleus", "mean_confidence", "polygons"):
@@ -188,4 +193,4 @@ def _join(parts: list[TileCells], tiles: list[Tile], census: Census, model: Mode
     matrix = sparse.vstack(counts, "csr")
     del counts
     release()
-    return Segmentation(cell, confidence, matrix, per_cell, modes, census, model, used_prior)
+    return Segmentation(cell, confidence, matrix, per_cell, modes, census, model, used_prior, checks)

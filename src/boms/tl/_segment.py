@@ -144,8 +144,9 @@ def segment(
         The same cells as a lazy raster, on the image's grid if there is one.
     ``sdata["boms_table"]``
         Counts in ``X``; ``cell_id``, ``region``, ``n_molecules``, ``n_genes``, ``area``, ``n_controls``,
-        ``has_nucleus`` and ``mean_confidence`` in ``obs``; centres in ``obsm["spatial"]``; and in
-        ``uns["boms"]["params"]`` the arguments that repeat the run.
+        ``has_nucleus`` and ``mean_confidence`` in ``obs``; centres in ``obsm["spatial"]``; in
+        ``uns["boms"]["params"]`` the arguments that repeat the run; and in ``uns["boms"]["checks"]`` each automatic
+        check, with its ``value``, its ``verdict`` (``"pass"``, ``"warn"`` or ``"fail"``) and a ``message``.
     """
     started = time.perf_counter()
     points_keys = find_points(sdata, points_key)

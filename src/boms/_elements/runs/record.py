@@ -51,7 +51,7 @@ class Run:
             str(written["key"]), points, columns, shapes, labels, dict(record["params"]), record.get("n_molecules")
         )
 
-    def record_in(self, table: AnnData) -> None:
+    def record_in(self, table: AnnData, checks: Mapping[str, Mapping[str, float | str]] | None = None) -> None:
         """Write the record into a finished table."""
         written = {
             "key": self.key,
@@ -61,7 +61,12 @@ class Run:
             "labels": self.labels,
             "slots": [*_filled_slots(table), f"uns[{UNS!r}]"],
         }
-        record = {"format_version": FORMAT_VERSION, "version": __version__, "params": self.params}
+        record = {
+            "format_version": FORMAT_VERSION,
+            "version": __version__,
+            "params": self.params,
+            "checks": checks or {},
+        }
         table.uns[UNS] = _plain(record | {"n_molecules": self.n_molecules, "written": written})
 
 
