@@ -68,7 +68,11 @@ def all_digests(sdata: SpatialData) -> dict[str, Digests]:
 
 def remember(sdata: SpatialData, store: Path, digests: dict[str, Digests] | None = None) -> None:
     """Note what `sdata` knows of `store`. By default that is all it holds, as it has just been read."""
-    _remembered[sdata] = (store, all_digests(sdata) if digests is None else digests)
+    if digests is None:
+        # A table that was found in an early layout is still to be saved in today's place.
+        early = {name for name in sdata.tables if not (store / "tables" / name).exists()}
+        digests = {name: found for name, found in all_digests(sdata).items() if name not in early}
+    _remembered[sdata] = (store, digests)
 
 
 class Baseline:
