@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import List, TaskRef
@@ -18,7 +18,7 @@ from boms._engine.parameters import Options, fit_model, measure_scale, usable_pr
 from boms._engine.prior import FittedPrior, Prior
 from boms._engine.stitching import TileCells, claim_cells, contested_rows, settle_cells
 from boms._engine.survey import gather_survey
-from boms._engine.tiling import Squares, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
+from boms._engine.tiling import Occupancy, Squares, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
 from boms._log import logger
 from boms._method.geometry.boxes import meet, padded
 from boms._method.model import Model
@@ -45,11 +45,19 @@ class Segmentation:
     checks: dict[str, Check]
 
 
-def run(
-    loaders: Sequence[RowLoader], options: Options, prior: Prior | None = None, *, keep_modes: bool = False
-) -> Segmentation:
-    """Segment the rows that `loaders` give, one after the other."""
-    executor = active_executor(options.n_jobs)
+class Prepared(NamedTuple):
+    """The loaded molecules, and all that is fitted before the first tile."""
+
+    blocks: list[Handle]
+    census: Census
+    model: Model
+    prior: FittedPrior | None
+    squares: Squares
+    occupancies: list[Occupancy]
+
+
+def prepare(executor: Executor, loaders: Sequence[RowLoader], options: Options, prior: Prior | None) -> Prepared:
+    """The steps that segmenting and training share."""
     blocks, census = _load(executor, loaders)
     _check_census(census, options)
     survey = gather_survey(executor, blocks, census)
@@ -63,6 +71,15 @@ def run(
     fit = graph.add(fit_model, survey, census, options, scale, squares.bandwidth, fitted_prior is not None)
     occupied = [graph.add(occupancy, block, squares, weight=1) for block in blocks]
     model, *occupancies = executor.run(graph, [fit, *occupied], "fitting")
+    return Prepared(blocks, census, model, fitted_prior, squares, occupancies)
+
+
+def run(
+    loaders: Sequence[RowLoader], options: Options, prior: Prior | None = None, *, keep_modes: bool = False
+) -> Segmentation:
+    """Segment the rows that `loaders` give, one after the other."""
+    executor = active_executor(options.n_jobs)
+    blocks, census, model, fitted_prior, squares, occupancies = prepare(executor, loaders, options, prior)
     tiles = plan_tiles(occupancies, squares, model.halo, options.tile_size)
     sizes = sizes_with_halos(tiles, model.halo)
     _check_work(sizes, census, model)
@@ -71,7 +88,7 @@ def run(
         logger.info("%s molecules of %d genes; %s", f"{census.n_molecules:,}", census.n_genes, model.settings)
 
     graph, settled = _tile_graph(blocks, census, tiles, model, fitted_prior, keep_modes, not executor.on_cluster)
-    del survey, occupancies
+    del occupancies
     parts = executor.run(graph, settled, "segmenting")
     return _join(parts, tiles, census, model, fitted_prior is not None, checks)
 

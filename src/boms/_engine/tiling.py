@@ -42,6 +42,11 @@ class Squares:
             packed += np.clip(np.floor(index, out=index), -_LIMIT, _LIMIT, out=index).astype(np.int64) + _LIMIT
         return packed
 
+    @staticmethod
+    def unpack(packed: Ints) -> Ints:
+        """The (2, n) columns and rows that `of` packed."""
+        return np.stack([packed >> 32, packed & 0xFFFFFFFF]) - _LIMIT
+
     def box(self, low: Ints, high: Ints) -> Box:
         x0, y0, x1, y1 = (np.r_[low, high + 1] * (SQUARE * self.bandwidth) + np.tile(self.origin, 2)).tolist()
         return x0, y0, x1, y1
@@ -81,7 +86,7 @@ def plan_tiles(occupancies: Sequence[Occupancy], squares: Squares, halo: float, 
         parts = [part[sample] for part in occupancies if sample in part]
         packed, place = np.unique(np.concatenate([packed for packed, _ in parts]), return_inverse=True)
         counts = np.bincount(place, np.concatenate([counts for _, counts in parts]))
-        indices = np.stack([packed >> 32, packed & 0xFFFFFFFF]) - _LIMIT
+        indices = squares.unpack(packed)
         if (near := (np.abs(indices) < _LIMIT).all(axis=0)).any():
             tiles += [Tile(sample, core, n) for core, n in halve(indices[:, near], counts[near])]
     return tiles
