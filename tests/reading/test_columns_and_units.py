@@ -171,8 +171,9 @@ def test_a_store_of_the_early_layout_keeps_its_table(tmp_path, molecules):
     (path / "tables").rename(path / "table")
     boms.io.save(boms.io.read(path), tmp_path / "new.zarr")
     sdata = boms.io.read(path)
-    boms.tl.segment(sdata)
+    sdata["table"].obs["note"] = 1
     boms.io.save(sdata)
+    assert "note" in read_zarr(path)["table"].obs
     for copy in (read_zarr(tmp_path / "new.zarr"), boms.io.read(path)):
         assert copy["table"].obs["kind"].tolist() == ["T", "B"]
         assert copy["table"].uns["spatialdata_attrs"]["instance_key"] == "id"
