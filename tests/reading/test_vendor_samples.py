@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import tifffile
 from shared_data import DATA, needs_shared
 from spatialdata import get_pyramid_levels, read_zarr
 from spatialdata.transformations import get_transformation
@@ -108,3 +109,19 @@ def test_the_whole_panel_is_in_the_results():
     boms.tl.segment(sdata)
     assert sdata["boms_table"].n_vars == 5006
     assert sdata["boms_table"].var.loc["A1cf", "gene_ids"] == "ENSMUSG00000052595"
+
+
+@pytest.mark.parametrize(
+    ("planes", "n_channels"),
+    [
+        (["DAPI_z1", "DAPI_z2", "DAPI_z3"], 1),
+        (["DAPI_z3", "PolyT_z3"], 2),
+        (["DAPI_z3", "PolyT_z3", "Cellbound1_z3"], 3),
+        (["Cellbound1_z3", "Cellbound2_z3", "Cellbound3_z3", "DAPI_z3", "PolyT_z3"], 5),
+    ],
+)
+def test_real_planes_of_depth_are_told_from_stains(tmp_path, planes, n_channels):
+    images = VENDOR / "merscope_cellbound_sfe/images"
+    np.save(tmp_path / "t.npy", [tifffile.imread(images / f"mosaic_{plane}.tif") for plane in planes])
+    sdata = boms.io.read(pd.DataFrame({"x": [1], "y": 1, "gene": "A"}), image=tmp_path / "t.npy", pixel_size=1)
+    assert sdata["morphology"].sizes["c"] == n_channels

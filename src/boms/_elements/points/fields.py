@@ -13,7 +13,7 @@ _PER_FIELD = 100  # few enough that a molecule's nearest neighbour is seldom of 
 
 
 def _are_stacked(rows: pd.DataFrame, field: str) -> bool:
-    """Whether a molecule's nearest neighbour is of another field most of the times that chance would have it so."""
+    """Whether a molecule's nearest neighbour is of another field over half as often as if all were mixed."""
     rows = rows[np.isfinite(rows[["x", "y"]].to_numpy(float, na_value=np.nan)).all(axis=1)]
     groups = [members for members in rows.groupby(field, observed=True).indices.values() if len(members) >= _PER_FIELD]
     groups = sorted(groups, key=len)[-_N_FIELDS:]
@@ -23,7 +23,7 @@ def _are_stacked(rows: pd.DataFrame, field: str) -> bool:
     xy = rows[["x", "y"]].iloc[np.concatenate([rng.choice(g, _PER_FIELD, replace=False) for g in groups])]
     owner = np.repeat(np.arange(len(groups)), _PER_FIELD)
     neighbour = KDTree(xy).query(xy, [2])[1][:, 0]
-    return bool(np.mean(owner[neighbour] != owner) > 0.6 * (1 - 1 / len(groups)))
+    return bool(np.mean(owner[neighbour] != owner) > 0.5 * (1 - 1 / len(groups)))
 
 
 def refuse_stacked_fields(points: dd.DataFrame) -> None:

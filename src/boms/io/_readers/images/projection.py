@@ -24,16 +24,18 @@ def _sample(planes: da.Array) -> NDArray[np.number]:
 
 def _planes_of_one_stain(image: ImageFile) -> list[int] | None:
     """The planes to project, if neighbours show the same structures, as those of depth do and channels do not."""
+    sample = _sample(image.planes).astype(np.float32)
     # Without noise, and without the outline of the tissue, which all stains share.
-    detail = np.array(
-        [gaussian_filter(plane, 1.5) - gaussian_filter(plane, 12) for plane in _sample(image.planes).astype(np.float32)]
-    ).reshape(len(image.planes), -1)
+    detail = np.array([(gaussian_filter(plane, 1.5) - gaussian_filter(plane, 12)).ravel() for plane in sample])
     spread = detail.std(axis=1)
+    noise = np.diff(sample).std(axis=(1, 2)) / np.sqrt(2)  # a fifth of it passes those filters
     is_colour = COLOURS in image.axes
-    shown = np.flatnonzero(spread > (0.2 if is_colour else 1e-6) * spread.max())  # DAPI may be in the blue alone
+    faintest = (0.2 if is_colour else 1e-6) * spread.max()  # DAPI may be in the blue alone
+    shown = np.flatnonzero(spread > np.maximum(faintest, 0.25 * noise))
     if len(shown) < 2:
         return shown.tolist() if is_colour and len(shown) else None
-    likeness = np.median(np.diagonal(np.corrcoef(detail[shown]), 1))
+    # Stains can be as alike as planes, such as two of membranes, so nearly all neighbours must be.
+    likeness = np.quantile(np.diagonal(np.corrcoef(detail[shown]), 1), 0.15, method="lower")
     if likeness < (0.9 if len(shown) == 2 else 0.4):  # two planes are seldom a z-stack
         return None
     return shown.tolist() if is_colour else list(range(len(image.planes)))
