@@ -67,7 +67,7 @@ def test_wheel_holds_modules_stubs_and_templates(distributions):
     with zipfile.ZipFile(distributions["wheel"]) as wheel:
         names = {name for name in wheel.namelist() if name.startswith("boms/")}
     uncompiled = {name for name in names if not name.endswith((".so", ".pyd"))}
-    assert uncompiled == sources("*.py", "*.pyi", "*.html", "*.md", "*.onnx", "py.typed")
+    assert uncompiled == sources("*.py", "*.pyi", "*.html", "*.md", "*.npz", "py.typed")
 
 
 def test_demo(command, tmp_path):
