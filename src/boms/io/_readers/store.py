@@ -40,6 +40,7 @@ def read_store(path: Path, feature_key: str | None) -> SpatialData:
     recover(path)
     with naming(f"the store {path}"):
         sdata = read_zarr(path)
+        _add_early_tables(sdata, path)
     if next(sdata.gen_elements(), None) is None:
         raise ValueError(f"{path} is a zarr store without SpatialData elements.")
     if feature_key is not None:
@@ -49,6 +50,4 @@ def read_store(path: Path, feature_key: str | None) -> SpatialData:
         for points in holders:
             points.attrs.setdefault("spatialdata_attrs", {})["feature_key"] = feature_key
     remember(sdata, path)
-    with naming(f"the store {path}"):
-        _add_early_tables(sdata, path)  # as new elements, so that a save puts them in today's place
     return sdata
