@@ -63,7 +63,6 @@ def prepare(executor: Executor, loaders: Sequence[RowLoader], options: Options, 
     survey = gather_survey(executor, blocks, census)
     graph = Graph()
     [scale] = executor.run(graph, [graph.add(measure_scale, survey, options, prior is not None)], "measuring")
-    checks: dict[str, Check] = {}
     fitted_prior = usable_prior(prior, options, scale, census)
     squares = Squares(scale.origin, scale.bandwidth(options, fitted_prior))
 
@@ -80,6 +79,7 @@ def run(
     """Segment the rows that `loaders` give, one after the other."""
     executor = active_executor(options.n_jobs)
     blocks, census, model, fitted_prior, squares, occupancies = prepare(executor, loaders, options, prior)
+    checks: dict[str, Check] = {}
     tiles = plan_tiles(occupancies, squares, model.halo, options.tile_size)
     sizes = sizes_with_halos(tiles, model.halo)
     _check_work(sizes, census, model)
