@@ -84,6 +84,10 @@ def _random_crop(rng: Generator, sample: Sample) -> tuple[NDArray[np.float32], N
     embedding = replace(sample.embedding, density=sample.embedding.density * kept * rng.lognormal(0, 0.3))
     if rng.random() < 0.2:  # as in the first pass, which finds the centrality
         embedding = replace(embedding, centrality=0 * sample.embedding.centrality)
+    elif rng.random() < 0.4:  # on real tissue that pass is less sure
+        wrong = rng.uniform(0, 0.85)
+        noise = wrong * rng.standard_normal(len(embedding.centrality), np.float32)
+        embedding = replace(embedding, centrality=(1 - wrong**2) ** 0.5 * embedding.centrality + noise)
     if n_stains := min(rng.choice(3, p=_CHANCE_OF_STAINS), len(sample.stains)):
         planes = cut(sample.stains[:n_stains], STAIN_DETAIL) * rng.lognormal(0, 0.15, (n_stains, 1, 1)).astype(
             np.float32

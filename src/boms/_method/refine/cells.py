@@ -19,6 +19,7 @@ from boms._method.network.prediction import Predictor, grid_round
 from boms._method.nuclei.evidence import Nuclei, Stains
 from boms._types import Bools, Floats, Ints
 
+_FOLLOWED = 0.85  # of a flow; where two cells' flows end in one place, the molecule's own place then decides
 _REACH = 2.0  # from where a flow ends to a centre
 _LEAST_INSIDE = -2.4  # log odds. Low, as a cell's molecules spill over the outline that the network draws
 _OWNED = 0.75  # a centre this near a given nucleus's is that nucleus's
@@ -63,7 +64,7 @@ def predict(
         prediction = predictor(grid.shape, pixels, gene[seen], stains)
         dx, dy, spread, _, inside = vector.planes.sample(prediction.planes[:5], np.ascontiguousarray(pixels[:, own]))
         rows = own if flat else seen[own]  # type: ignore[index]
-        votes.aim[:2, rows] += np.array([dx, dy]) * (OFFSET_UNIT / PIXELS_PER_BANDWIDTH)
+        votes.aim[:2, rows] += np.array([dx, dy]) * (_FOLLOWED * OFFSET_UNIT / PIXELS_PER_BANDWIDTH)
         votes.spread[rows], votes.inside[rows] = np.exp(spread) / PIXELS_PER_BANDWIDTH, inside
         seeds.append(Seeds.of(prediction, None if stains is None else stains.present, grid.start))
         if not flat:
@@ -104,7 +105,8 @@ def assign(votes: Votes, centres: Centres, nuclei: Nuclei | None, frame: Frame, 
         anchors = frame.enter(*nuclei.centres.T)
         anchors[2] = depth[1:]
         owner = _owners(position, anchors, nuclei.covariances / frame.unit**2)
-        label = np.r_[1 : n + 1, np.where(owner > 0, owner, label + n)].astype(np.int32)
+        position, peak, owner = position[:, owner >= 0], peak[owner >= 0], owner[owner >= 0]
+        label = np.r_[1 : n + 1, np.where(owner > 0, owner, label[: len(owner)] + n)].astype(np.int32)
         position, peak = np.hstack([anchors, position]), np.r_[np.ones(n, np.float32), peak]
         has_nucleus = np.arange(len(peak)) < n
     elif nuclei is not None:
@@ -123,8 +125,8 @@ def assign(votes: Votes, centres: Centres, nuclei: Nuclei | None, frame: Frame, 
 
 
 def _owners(centres: Floats, anchors: Floats, covariances: Floats) -> Ints:
-    """For each centre, 1 + the nucleus that it lies in or next to, or 0."""
-    distance, nearest = KDTree(anchors.T).query(centres.T)
+    """For each centre, 1 + the nucleus that it lies in or next to, or 0; or -1 if it stands for two nuclei."""
+    (distance, second), (nearest, _) = (pair.T for pair in KDTree(anchors.T).query(centres.T, 2))
     (dx, dy, dz), (xx, xy, yy) = centres - anchors[:, nearest], covariances[nearest].T
     is_within = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy < 4 * (xx * yy - xy * xy)) & (np.abs(dz) < 1)
-    return (nearest + 1) * (is_within | (distance < _OWNED))
+    return np.where(second < 2 * distance, -1, nearest + 1) * (is_within | (distance < _OWNED))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from boms._method.network.inputs import STAIN_DETAIL
 from boms._training.simulator.fields import FINE, SIDE, Image, X, Y, ellipse_axes, pixel_at, smooth_noise, window
@@ -29,7 +30,7 @@ _NICHES = {
     "gland": (0.0, ("columnar", "epithelial", "columnar", "lymphoid"), (0.95, 1.1)),
 }
 CELL = np.dtype(
-    [(name, float) for name in ("x", "y", "radius", "stretch", "angle", "reach", "nucleus", "basal", "relief")]
+    [(name, float) for name in ("x", "y", "radius", "stretch", "angle", "reach", "nucleus", "basal", "relief", "cap")]
     + [("type", int), ("niche", int)]
 )
 
@@ -70,6 +71,7 @@ def random_layout(rng: Generator, mess: float) -> Layout:
         if taken < 0.85:
             spaced["reach"] = rng.uniform(0.95, 1.2)
         placed.append(spaced[rng.random(len(spaced)) < taken])
+        placed.append(_caps(rng, offered, placed[-1], mess * rng.uniform(0, 0.6) * min(taken, 1)))
         grazing.append(offered[len(offered) - len(spaced) :])
     cells = np.concatenate(placed)
     bare = np.isin(niche, [index for index, name in enumerate(names) if name == "bare"])
@@ -99,6 +101,19 @@ def _offer_cells(rng: Generator, name: str, size: float, uphill: Image) -> NDArr
     cells["basal"] = rng.uniform(0, 0.8) * (name == "gland")
     cells["reach"] = rng.uniform(1.05, 1.6)
     return cells
+
+
+def _caps(rng: Generator, offered: NDArray[np.void], cells: NDArray[np.void], share: float) -> NDArray[np.void]:
+    """Small cells squeezed between the others, as the section cuts them far from their middles."""
+    if not len(cells):
+        return cells
+    caps = offered[len(offered) // 2 :].copy()
+    distance, nearest = KDTree(np.c_[cells["x"], cells["y"]]).query(np.c_[caps["x"], caps["y"]])
+    distance /= cells["radius"][nearest]
+    caps = caps[(distance > 0.8) & (distance < 1.5)][: int(share * len(cells))]
+    caps["radius"] *= rng.uniform(0.5, 0.8, len(caps))
+    caps["nucleus"], caps["cap"] = (caps["nucleus"] + 1) / 2 - 0.05, 1
+    return caps
 
 
 def _spaced(offered: NDArray[np.void], blocked: NDArray[np.bool_], spacing: float) -> NDArray[np.void]:

@@ -63,7 +63,7 @@ def _stamps(image: Image, mask: NDArray[np.int32]) -> list[Image]:
     return stamps
 
 
-def draw_nuclei(rng: Generator, layout: Layout, library: Library) -> tuple[Image, NDArray[np.int32]]:
+def draw_nuclei(rng: Generator, layout: Layout, library: Library, mess: float) -> tuple[Image, NDArray[np.int32]]:
     """The chromatin of the cells' nuclei, and which cell's nucleus is at each pixel."""
     chromatin, owner = np.zeros((FINE, FINE), np.float32), np.zeros((FINE, FINE), np.int32)
     present = np.unique(layout.label[layout.label > 0])
@@ -74,14 +74,17 @@ def draw_nuclei(rng: Generator, layout: Layout, library: Library) -> tuple[Image
     rim_of_type, mottling = rng.uniform(-0.3, 0.7, N_TYPES), rng.uniform(0.05, 0.4, N_TYPES)
     missing = rng.uniform(0.1, 1.2) * rng.uniform(0, 1.2, N_TYPES)
     grain, spread = smooth_noise(rng, rng.uniform(1.8, 6)), rng.uniform(0.15, 0.45)
+    if rng.random() < 0.25:  # bright clumps of chromatin, as in the mouse
+        grain = 2 * np.maximum(smooth_noise(rng, rng.uniform(3.5, 7)), 0.2) - 1
     stamped, intrusion, off_centre = rng.uniform(0.1, 0.9), rng.uniform(0.2, 1), rng.uniform(0.15, 0.6)
     for number, x, y, radius, stretch, angle in zip(present, *shapes, strict=True):
         cell = layout.cells[number - 1]
         kind, ratio = cell["type"], min(cell["nucleus"] * rng.lognormal(0, 0.14), 1.05)
-        if rng.random() < missing[kind] * (0.92 - cell["nucleus"]):
+        if rng.random() < (missing[kind] * (0.92 - cell["nucleus"]) if mess else 0.2):
             continue
         brightness = of_type[kind] * rng.lognormal(0, spread) * (0.65 / ratio * 9 / radius) ** 0.3
-        if rng.random() < 0.16:  # only its cap is in the section
+        brightness *= rng.uniform(0.2, 0.8) if cell["cap"] else 1
+        if rng.random() < 0.1:  # only its cap is in the section
             ratio, brightness = ratio * rng.uniform(0.55, 0.95), brightness * rng.uniform(0.2, 0.7)
         radius /= STAIN_DETAIL
         play = radius * (1 - ratio) * rng.normal(0, off_centre, 2).clip(-0.9, 0.9)

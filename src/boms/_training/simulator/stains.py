@@ -18,7 +18,7 @@ def nuclear_stain(rng: Generator, layout: Layout, chromatin: Image, debris: Imag
     if rng.random() < 0.4:  # light from the whole depth of the section
         haze += blurred((chromatin + 0.3 * in_cell)[::4, ::4], rng.uniform(1, 2.5)).repeat(4, 0).repeat(
             4, 1
-        ) * rng.uniform(0.2, 1.3)
+        ) * rng.uniform(0.2, 2)
     specks = np.maximum(smooth_noise(rng, rng.uniform(3, 6)) - 2.3, 0) * (debris + 0.3 * rng.random() ** 3)
     focus = rng.uniform(*[(0.25, 0.55), (0.5, 1.4), (1.4, 5)][rng.choice(3, p=[0.7, 0.26, 0.04])])
     return _photograph(rng, blurred(chromatin + glow + specks, focus) + haze)

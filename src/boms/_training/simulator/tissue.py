@@ -3,11 +3,14 @@
 import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
+from skimage.segmentation import expand_labels
 
 from boms._kernels.strips import Strips
+from boms._method.geometry.grid import shrink
 from boms._method.network.embedding import PIXELS_PER_BANDWIDTH, Embedding
+from boms._method.network.inputs import STAIN_DETAIL
 from boms._training.samples import TARGETS, Sample, targets_of
-from boms._training.simulator.cells import random_layout
+from boms._training.simulator.cells import random_layout, walls
 from boms._training.simulator.fields import FINE, SIDE, blurred, smooth_noise
 from boms._training.simulator.molecules import scatter
 from boms._training.simulator.nuclei import Library, draw_nuclei, on_annotated_image, without_fragments
@@ -25,18 +28,20 @@ def random_tissue(rng: Generator, library: Library) -> Sample:
         layout, stain, nucleus = on_annotated_image(rng, library)
     else:
         layout = random_layout(rng, mess)
-        chromatin, nucleus = draw_nuclei(rng, layout, library)
+        chromatin, nucleus = draw_nuclei(rng, layout, library, mess)
         if mess and len(layout.cells) and rng.random() < 0.45:  # in lumens, or between the cells like neuropil
             where = layout.bare if layout.bare.any() else (layout.label == 0) * rng.uniform(0.2, 0.7)
             debris += where * np.exp(rng.uniform(0.1, 0.7) * smooth_noise(rng, rng.uniform(6, 30)))
         stain = nuclear_stain(rng, layout, chromatin, debris)
     label = without_fragments(rng, layout, nucleus, mess)
     position, gene, n_genes = scatter(rng, layout, nucleus, debris, mess)
+    if not mess:  # what spills over the outline is then the cell's own, as there is little else
+        label = expand_labels(label)
     if len(gene) < _FEWEST_MOLECULES:
         return random_tissue(rng, library)
 
     stain = over_usual(rng, stain) if len(layout.cells) else stain
-    if rng.random() < 0.1:  # nuclei that the user gave, drawn as a stain
+    if rng.random() < (0.07 if mess else 0.45):  # nuclei that the user gave, drawn as a stain
         stain = blurred(
             (nucleus > 0) & (ndimage.maximum_filter(nucleus, 2) == ndimage.minimum_filter(nucleus, 2)), 0.25
         )
@@ -45,12 +50,10 @@ def random_tissue(rng: Generator, library: Library) -> Sample:
     position, gene = position.take(strips.order, axis=1), gene.take(strips.order)
     embedding = Embedding.fit(strips, gene, n_genes)
     targets = targets_of(label, stain, (nucleus > 0).astype(np.float32))
-    # In place of the network's first guess at the middles: the true ones, among the mistakes that density suggests.
-    density = ndimage.gaussian_filter(
-        np.histogram2d(*position[::-1], SIDE, [(0, SIDE)] * 2)[0] / embedding.density, 1.5
-    )
-    middles = targets[TARGETS.index("centre")] * rng.uniform(0.2, 1.5) + 0.3 * np.log(density + 0.1)
-    embedding = embedding.centred_on([(position, gene, middles.astype(np.float32))])
+    # The outlines that instruments and people draw leave gaps between cells.
+    gaps = walls(label) & (smooth_noise(rng, 10) > rng.uniform(2.5 - 3 * mess, 2.5))
+    label[gaps] = 0
+    targets[TARGETS.index("inside")] = shrink(label > 0, STAIN_DETAIL, STAIN_DETAIL)
     return Sample(
         position, gene, embedding, stains, np.ones((SIDE, SIDE), bool), targets, label[::2, ::2].astype(np.int16)
     )
