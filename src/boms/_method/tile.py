@@ -16,8 +16,9 @@ from boms._method.meanshift.expression import Particles, expression_round, reduc
 from boms._method.model import Model
 from boms._method.network.centres import find_centres
 from boms._method.nuclei.evidence import Evidence, Flows, Nuclei
-from boms._method.refine.cells import assign, predict
+from boms._method.refine.cells import assign
 from boms._method.refine.confidence import confidence_of
+from boms._method.refine.votes import in_depth, in_section
 from boms._types import Bools, Floats, Ints
 
 # A control probe lies in a cell if one of its nearest molecules does, and is near enough (in bandwidths).
@@ -92,14 +93,14 @@ def label_tile(position: Floats, gene: Ints, frame: Frame, model: Model, prior: 
         group *= np.bincount(group).take(group) >= settings.min_molecules
     else:
         evidence = Evidence() if prior is None else prior.evidence()
-        votes, seeds = predict(
-            strips.position, gene, frame, model.predictor, evidence.stains_on, settings.z_scale is None
-        )
+        predict = in_section if settings.z_scale is None else in_depth
+        votes, seeds = predict(strips.position, gene, frame, model.predictor, evidence.stains_on)
         expression_at = None
         if model.loadings is not None:
             expression_at = partial(expression_round, strips, gene, settings.n_neighbors, model.loadings)
         centres = find_centres(seeds, settings.n_iter, settings.range_bandwidth, expression_at, steer)
-        found = assign(votes, centres, evidence.anchors, frame, rows)
+        anchors = evidence.anchors and replace(evidence.anchors, of_molecule=evidence.anchors.of_molecule.take(rows))
+        found = assign(votes, centres, anchors, frame)
         group, has_nucleus = found.cell, found.has_nucleus
         group *= np.bincount(group).take(group) >= settings.min_molecules
         confidence[rows] = confidence_of(votes, found)

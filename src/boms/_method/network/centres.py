@@ -12,7 +12,6 @@ from boms._method.network.embedding import PIXELS_PER_BANDWIDTH
 from boms._method.network.prediction import Prediction
 from boms._types import Bools, Floats
 
-_KERNEL = 0.8  # mean shift's radius, in bandwidths; flows have already drawn a cell's pixels together
 ALL_ALIKE = 2.0  # the largest cosine distance: with this range bandwidth, expression keeps nothing apart
 _FAINTEST = 0.1  # on the network's scale from 0 to 1, a pixel needs this to take part,
 _LEAST_PEAK, _LEAST_MASS = 0.2, 2.0  # and a centre needs this at its best pixel, and this in all of them together
@@ -22,12 +21,13 @@ _SHORTCUTS = meanshift.Shortcuts(merge_radius=0.17, merge_tolerance=0.04)
 
 @dataclass(frozen=True)
 class Seeds:
-    """Pixels that may lie at a cell's centre."""
+    """Points that may lie at a cell's centre."""
 
     start: Floats  # (3, n), in bandwidths
     aim: Floats  # where their flows take them
     value: Floats
     in_nucleus: Bools
+    kernel: float = 0.8  # mean shift's radius, in bandwidths; flows have already drawn a cell's pixels together
 
     @classmethod
     def of(cls, prediction: Prediction, stained: Bools | None, corner: tuple[int, int] = (0, 0)) -> "Seeds":
@@ -39,12 +39,6 @@ class Seeds:
         aim[:2] += np.round(prediction.flows[:, row, column] * 256) / 256  # sums of these are exact in any tile
         in_nucleus = (prediction.nucleus[row, column] > 0) & (stained is not None and stained[row, column])
         return cls(start / PIXELS_PER_BANDWIDTH, aim / PIXELS_PER_BANDWIDTH, centre[row, column], in_nucleus)
-
-    @classmethod
-    def join(cls, parts: list["Seeds"]) -> "Seeds":
-        return cls(
-            *(np.concatenate(arrays, axis=-1) for arrays in zip(*(vars(p).values() for p in parts), strict=True))
-        )
 
 
 @dataclass(frozen=True)
@@ -66,14 +60,14 @@ def find_centres(
     if not n:
         return Centres(seeds.aim, seeds.value, seeds.in_nucleus)
     features = pad_columns(np.ones((n, 1)), 10) if expression_at is None else expression_at(seeds.start)
-    position = (np.rint(seeds.aim / _KERNEL / LATTICE) * LATTICE).astype(np.float32)
+    position = (np.rint(seeds.aim / seeds.kernel / LATTICE) * LATTICE).astype(np.float32)
     start = Particles(position, features, seeds.value**_SHARPNESS, np.arange(n, dtype=np.int32))
-    scaled_steer = steer and (lambda before, after: steer(before * _KERNEL, after * _KERNEL) / _KERNEL)
+    scaled_steer = steer and (lambda before, after: steer(before * seeds.kernel, after * seeds.kernel) / seeds.kernel)
     modes = meanshift.converge(meanshift.steps(start, range_bandwidth, n_iter, _SHORTCUTS, scaled_steer))
     of_mode = meanshift.link_modes(modes.position) - 1
     group = of_mode.take(modes.parent)
     position = np.array([np.bincount(of_mode, axis * np.float64(modes.mass)) for axis in modes.position])
-    position *= _KERNEL / np.bincount(of_mode, modes.mass)
+    position *= seeds.kernel / np.bincount(of_mode, modes.mass)
     peak = np.zeros(position.shape[1], np.float32)
     np.maximum.at(peak, group, seeds.value)
     kept = (peak > _LEAST_PEAK) & (np.bincount(group, seeds.value) > _LEAST_MASS)

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from boms._method.refine.cells import Assignment, Votes
+from boms._method.refine.cells import Assignment
+from boms._method.refine.votes import Votes
 from boms._types import Floats
 
 # Of `evidence`, for molecules in a cell and for the others. Fitted on simulated tissue by `boms._training.confidence`.

@@ -1,0 +1,74 @@
+"""Where the network's flows take each molecule, and the seeds of centres. Lengths are in bandwidths."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from boms._kernels import vector
+from boms._method.geometry.frame import Frame
+from boms._method.geometry.grid import Grid
+from boms._method.network.architecture import OFFSET_UNIT
+from boms._method.network.centres import Seeds
+from boms._method.network.embedding import PIXELS_PER_BANDWIDTH
+from boms._method.network.prediction import Prediction, Predictor, grid_round
+from boms._method.nuclei.evidence import Stains
+from boms._types import Floats, Ints
+
+StainsOn = Callable[[Grid], Stains | None]
+
+_FOLLOWED = 0.85  # of a flow; where two cells' flows end in one place, the molecule's own place then decides
+# In thick tissue, flows are less sure and know nothing of z, so mean shift must do more and reach further.
+_FOLLOWED_IN_DEPTH, _KERNEL_IN_DEPTH = 0.4, 1.2
+_MOLECULE_AS_SEED = 0.4  # its value, at which five make a centre
+_FEWEST_IN_LAYER = 5
+
+
+@dataclass(frozen=True)
+class Votes:
+    """What the network says of each molecule."""
+
+    aim: Floats  # (3, n): where its flow takes it
+    spread: Floats  # how far from there its cell's centre may be
+    inside: Floats  # the log odds that it lies in a cell
+
+    @classmethod
+    def of(cls, prediction: Prediction, position: Floats, pixels: Floats, followed: float = _FOLLOWED) -> "Votes":
+        """`pixels` are the molecules' positions in the prediction's images."""
+        values = vector.planes.sample(prediction.planes[:5], pixels)
+        aim = position.copy()
+        aim[:2] += values[:2] * (followed * OFFSET_UNIT / PIXELS_PER_BANDWIDTH)
+        return cls(aim, np.exp(values[2]) / PIXELS_PER_BANDWIDTH, values[4])
+
+
+def in_section(
+    position: Floats, gene: Ints, frame: Frame, predictor: Predictor, stains_on: StainsOn
+) -> tuple[Votes, Seeds]:
+    """For tissue that is one cell thick."""
+    grid, pixels = grid_round(position, frame.origin[:2], frame.unit)
+    stains = stains_on(grid)
+    prediction = predictor(grid.shape, pixels, gene, stains)
+    return Votes.of(prediction, position, pixels), Seeds.of(prediction, stains and stains.present, grid.start)
+
+
+def in_depth(
+    position: Floats, gene: Ints, frame: Frame, predictor: Predictor, stains_on: StainsOn
+) -> tuple[Votes, Seeds]:
+    """Thick tissue is seen as overlapping layers, each about as deep as a cell. Its molecules are the seeds."""
+    votes = Votes(position.copy(), np.ones(len(gene), np.float32), np.full(len(gene), -np.inf, np.float32))
+    in_nucleus, layer = np.zeros(len(gene), bool), np.rint(position[2])
+    depths, counts = np.unique(layer, return_counts=True)
+    for depth in depths[counts >= _FEWEST_IN_LAYER]:
+        seen = np.flatnonzero(np.abs(position[2] - depth) < 1)
+        grid, pixels = grid_round(position.take(seen, axis=1), frame.origin[:2], frame.unit)
+        stains = stains_on(grid)
+        prediction = predictor(grid.shape, pixels, gene.take(seen), stains)
+        own = np.flatnonzero(layer[seen] == depth)
+        rows, pixels = seen[own], pixels.take(own, axis=1)
+        part = Votes.of(prediction, position.take(rows, axis=1), pixels, _FOLLOWED_IN_DEPTH)
+        votes.aim[:, rows], votes.spread[rows], votes.inside[rows] = part.aim, part.spread, part.inside
+        if stains is not None:
+            in_nucleus[rows] = ((prediction.nucleus > 0) & stains.present)[tuple(pixels[::-1].astype(np.intp))]
+    value = np.maximum(_MOLECULE_AS_SEED * expit(votes.inside), np.float32(1e-3))
+    return votes, Seeds(position, votes.aim, value, in_nucleus, _KERNEL_IN_DEPTH)
