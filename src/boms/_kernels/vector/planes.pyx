@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from libc.math cimport floorf, sqrtf
+from libc.math cimport sqrtf
+
+cdef enum:
+    CHUNK = 512  # molecules whose weights are kept for all the planes
 
 
 def splat(const float[:, ::1] position, const int[::1] gene, const float[:, ::1] values, int rows, int columns):
@@ -12,21 +15,30 @@ def splat(const float[:, ::1] position, const int[::1] gene, const float[:, ::1]
     """
     result = np.zeros((values.shape[0], rows, columns), np.float32)
     cdef float[:, :, ::1] planes = result
-    cdef Py_ssize_t first, i, k, n = gene.shape[0]
+    cdef Py_ssize_t chunk, i, k, n
+    cdef Py_ssize_t pixel[CHUNK]
+    cdef int genes[CHUNK]
+    cdef float weights[CHUNK][4]
     cdef float x, y, right, down, value
     cdef float* corner
     with nogil:
-        for first in range(0, n, 2048):  # these molecules stay in the cache for all the planes
+        for chunk in range((gene.shape[0] + CHUNK - 1) // CHUNK):
+            n = 0
+            for i in range(chunk * CHUNK, min((chunk + 1) * CHUNK, gene.shape[0])):
+                x, y = position[0, i] - <float>0.5, position[1, i] - <float>0.5
+                if 0 <= x < columns - 1 and 0 <= y < rows - 1:
+                    right, down = x - <int>x, y - <int>y
+                    pixel[n], genes[n] = <Py_ssize_t>y * columns + <int>x, gene[i]
+                    weights[n][1], weights[n][3] = right - right * down, right * down
+                    weights[n][0], weights[n][2] = <float>1 - down - weights[n][1], down - weights[n][3]
+                    n += 1
             for k in range(values.shape[0]):
-                for i in range(first, min(first + 2048, n)):
-                    x, y = position[0, i] - <float>0.5, position[1, i] - <float>0.5
-                    if 0 <= x < columns - 1 and 0 <= y < rows - 1:
-                        right, down, value = x - floorf(x), y - floorf(y), values[k, gene[i]]
-                        corner = &planes[k, <int>y, <int>x]
-                        corner[0] += (value - value * down) * (<float>1 - right)
-                        corner[1] += (value - value * down) * right
-                        corner[columns] += value * down * (<float>1 - right)
-                        corner[columns + 1] += value * down * right
+                for i in range(n):
+                    corner, value = &planes[k, 0, 0] + pixel[i], values[k, genes[i]]
+                    corner[0] += value * weights[i][0]
+                    corner[1] += value * weights[i][1]
+                    corner[columns] += value * weights[i][2]
+                    corner[columns + 1] += value * weights[i][3]
     return result
 
 
@@ -41,10 +53,14 @@ cdef inline void binomial(const float** taps, float* out, int n) noexcept nogil:
         out[i] = <float>0.0625 * (a[i] + e[i]) + <float>0.25 * (b[i] + d[i]) + <float>0.375 * c[i]
 
 
-def blur(const float[:, :, ::1] planes, int step):
-    """Each plane under a binomial filter whose standard deviation is `step` pixels. Beyond the edge is zero."""
+def blur(const float[:, :, ::1] planes, int step, result=None):
+    """Each plane under a binomial filter whose standard deviation is `step` pixels. Beyond the edge is zero.
+
+    `result` is an array to reuse, but not `planes`.
+    """
     cdef int rows = planes.shape[1], columns = planes.shape[2], k, row, tap, source
-    result = np.empty((planes.shape[0], rows, columns), np.float32)
+    if result is None:
+        result = np.empty((planes.shape[0], rows, columns), np.float32)
     cdef float[:, :, ::1] out = result
     cdef float[::1] zeros = np.zeros(columns, np.float32), line = np.zeros(columns + 4 * step, np.float32)
     cdef const float* taps[5]

@@ -55,9 +55,8 @@ def _draw_molecules(
     inputs[0] = np.sqrt(np.minimum(sums[0] / usual, 25))
     inputs[1] = np.log(usual) / 3 + 1.5
     narrow = kernels.blur(sums, 1)
-    del sums
     for first, blurred, (width, (along, diagonal)) in zip(
-        (2, 9), (narrow, kernels.blur(narrow, 2)), _SIDES.items(), strict=True
+        (2, 9), (narrow, kernels.blur(narrow, 2, sums)), _SIDES.items(), strict=True
     ):
         density, centrality, expression = blurred[0], blurred[1], blurred[2:]
         inputs[first] = np.log(np.minimum(density / usual, 25) + np.float32(0.05)) / 2 + 0.5
