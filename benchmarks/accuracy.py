@@ -4,12 +4,19 @@ python benchmarks/accuracy.py [--original PYTHON] [--seeds 11 12]
 """
 
 import argparse
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import common
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.stats import mannwhitneyu
 
 import boms
+from boms._method import tile
+from boms._method.network.centres import Centres
+from boms._method.network.embedding import PIXELS_PER_BANDWIDTH
+from boms._method.network.prediction import Predictor
 
 # Original, Baysor, Baysor with nuclei, nucleus expansion, each with tuned settings.
 PEERS = {
@@ -20,8 +27,19 @@ PEERS = {
     "cosmx_lung9": (0.398, 0.268, "", ""),
 }
 SIMULATED_BAYSOR = {"brain": 0.972, "merfish": 0.935, "tumour": 0.821, "prime": 0.531}
-OTHER_SETS = ["xenium_breast", "iss_ca1", "merfish_u2os", "starmap_organoid"]
-SWEEP = 2 ** np.arange(-1, 1.01, 0.2)
+# The F1 of version 0.1.0 without a stain, and with DAPI.
+RELEASED = {
+    "pancreas_acinar": (0.353, 0.727),
+    "pancreas_tumour": (0.417, 0.724),
+    "pancreas_stroma": (0.609, 0.821),
+    "merscope_brain": (0.742, 0.811),
+    "xenium_breast": (0.316, 0.608),
+    "cosmx_lung9": (0.397,),
+    "iss_ca1": (0.559,),
+    "merfish_u2os": (0.619,),
+    "starmap_organoid": (0.268,),
+}
+PANCREAS = list(RELEASED)[:3]
 
 
 def scored(sdata, molecules, complete=False, **options):
@@ -30,33 +48,74 @@ def scored(sdata, molecules, complete=False, **options):
     return common.tool("score").score_table(molecules, labels, complete)
 
 
+def stained(name, n_stains):
+    return common.tool("load").load(name, images=n_stains > 0, membrane=n_stains > 1)
+
+
 def real_tissue():
+    common.header("Set", "Original", "Baysor", "0.1.0", "**boms**")
+    for name, before in RELEASED.items():
+        common.row(name, *PEERS.get(name, ("", ""))[:2], before[0], scored(*stained(name, 0))["f1"])
     common.header(
-        "Set",
-        "Original",
-        "Baysor",
-        "**boms**",
-        "Baysor with nuclei",
-        "Expansion",
-        "**boms with DAPI**",
-        "Cells per true cell",
+        "Set", "Baysor with nuclei", "Expansion", "0.1.0", "**boms with DAPI**", "Invented", "**With membrane**"
     )
-    margins = []
-    for name, (original, baysor, *with_nuclei) in PEERS.items():
-        alone = scored(*common.tool("load").load(name))["f1"]
-        margins.append(alone - max(original, baysor))
-        stained = ["", ""]
-        if (common.DATA / name / "dapi.tif").exists():
-            score = scored(*common.tool("load").load(name, images=True))
-            stained = [score["f1"], f"{score['cells']:.2f}"]
-        common.row(name, original, baysor, alone, *with_nuclei, *stained)
-    print(
-        f"\nWithout an image, over the better peer: {np.mean(margins):+.3f} on average, {min(margins):+.3f} at worst."
+    for name, before in RELEASED.items():
+        if len(before) > 1:
+            score = scored(*stained(name, 1))
+            membrane = scored(*stained(name, 2))["f1"] if name in PANCREAS else ""
+            common.row(name, *PEERS.get(name, [""] * 4)[2:], before[1], score["f1"], score["invented"], membrane)
+
+
+def peaks_for_centres(seeds, *_):
+    """In place of mean shift: each pixel that looks more like a centre than its neighbours, as far as its flow."""
+    pairs = KDTree(seeds.start.T).query_pairs(1.5 / PIXELS_PER_BANDWIDTH, output_type="ndarray").T
+    is_peak = seeds.value > 0.2
+    is_peak[np.where(seeds.value[pairs[0]] < seeds.value[pairs[1]], *pairs)] = False
+    return Centres(seeds.aim[:, is_peak], seeds.value[is_peak], seeds.in_nucleus[is_peak])
+
+
+def ablation():
+    stages = {
+        "Mean shift alone (`refine=False`)": (nullcontext(), {"refine": False}),
+        "Network alone, its peaks as centres": (patch.object(tile, "find_centres", peaks_for_centres), {}),
+        "Both, without the first pass": (patch.object(Predictor, "with_centrality", lambda self, *_: self), {}),
+        "**Both**": (nullcontext(), {}),
+    }
+    flat = [name for name in RELEASED if name != "starmap_organoid"]
+    common.header("Stages", "Eight thin sets, no stain", "Pancreas with DAPI")
+    for stage, (changed, options) in stages.items():
+        with changed:
+            means = [
+                float(np.mean([scored(*stained(name, n_stains), **options)["f1"] for name in names]))
+                for n_stains, names in enumerate((flat, PANCREAS))
+            ]
+        common.row(stage, *means)
+
+
+def real_confidence():
+    common.header("Set", "No stain: all molecules", "In reference cells", "DAPI: all molecules", "In reference cells")
+    for name in PANCREAS:
+        gaps = []
+        for n_stains in (0, 1):
+            sdata, molecules = stained(name, n_stains)
+            boms.tl.segment(sdata)
+            points = sdata["transcripts"].compute().assign(true=molecules["cell"].to_numpy())
+            points = points[common.tool("score").is_gene(points["gene"])]
+            gaps += [confidence_gap(part) for part in (points, points.query("true > 0"))]
+        common.row(name, *gaps)
+
+
+def confidence_gap(points):
+    """The largest gap over the deciles, where a cell stands for the reference cell that it shares most with."""
+    shared = points.query("boms_cell > 0 and true > 0")[["boms_cell", "true"]].value_counts().reset_index()
+    match = {0: 0} | dict(shared.drop_duplicates("boms_cell")[["boms_cell", "true"]].to_numpy())
+    excess = (points["boms_confidence"] - (points["boms_cell"].map(match) == points["true"])).to_numpy()
+    return float(
+        max(
+            (excess[rows].mean() for rows in np.array_split(np.argsort(points["boms_confidence"].to_numpy()), 10)),
+            key=abs,
+        )
     )
-    membrane = scored(
-        *common.tool("load").load("pancreas_tumour", images=True, membrane=True), membrane_channel="membrane"
-    )
-    print(f"pancreas_tumour with its membrane stain too: {membrane['f1']:.3f}.")
 
 
 def confidence_quality(molecules, sdata):
@@ -97,16 +156,6 @@ def simulated_tissue(seeds, python):
         common.row(preset, original, baysor, alone, anchored, max(q[0] for q in quality), min(q[1] for q in quality))
 
 
-def bandwidth_sweep():
-    common.header("Set", "Automatic h_s", "F1", "Best h_s", "F1", "Gap")
-    for name in [*PEERS, *OTHER_SETS]:
-        sdata, molecules = common.tool("load").load(name)
-        automatic = scored(sdata, molecules)["f1"]
-        chosen = sdata["boms_table"].uns["boms"]["params"]["spatial_bandwidth"]
-        best, at = max((scored(sdata, molecules, spatial_bandwidth=h)["f1"], h) for h in chosen * SWEEP)
-        common.row(name, f"{chosen:.3g}", automatic, f"{at:.3g}", best, best - automatic)
-
-
 def agreement_with_the_original():
     common.header("Set", "Agreement, worse way", "F1", "Original's F1")
     for name in PEERS:
@@ -123,14 +172,13 @@ def agreement_with_the_original():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--original", help=common.ORIGINAL_HELP)
-    parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[21, 22], help="those up to 12 were used to choose the constants"
-    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22])
     arguments = parser.parse_args()
     common.quiet()
     real_tissue()
     simulated_tissue(arguments.seeds, arguments.original)
-    bandwidth_sweep()
+    ablation()
+    real_confidence()
     agreement_with_the_original()
 
 

@@ -66,13 +66,12 @@ def claim_cells(
     bandwidth, step = settings.spatial_bandwidth, TALLEST_STRIP * settings.spatial_bandwidth
     x, y = model.origin + step * np.round((np.array(tile.core[:2]) - model.origin) / step)
     frame = Frame((x, y, 0.0), bandwidth, settings.z_scale or 1.0, LATTICE)
-    prior = (
-        None
-        if window is None
-        else TilePrior(
-            *(partial(ask, cloud.xy, cloud.nucleus) for ask in (window.evidence, window.nuclei, window.flows))
+    prior = None
+    if window is not None:
+        asked = cloud.xy, cloud.nucleus
+        prior = TilePrior(
+            partial(window.evidence, *asked), partial(window.nuclei, *asked), partial(window.flows, *asked)
         )
-    )
     found = label_tile(frame.enter(cloud.x, cloud.y, cloud.z), cloud.gene, frame, model, prior)
     found = _one_label_per_row(found, cloud.row)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
+from skimage.segmentation import expand_labels
 
 from boms._method.counts import count_matrix
 from boms._method.geometry.frame import Frame
@@ -23,6 +24,7 @@ from boms._training.simulator.tissue import random_tissue
 from boms._types import Bools, Floats
 
 _TISSUES, _MOLECULES = 200, 1500  # of each tissue
+_SPILL = 1  # pixels
 _SEED = 1  # not the one that the network was trained with
 
 
@@ -33,7 +35,9 @@ def _outcomes(network: Network, sample: Sample, n_stains: int) -> tuple[Floats, 
     prediction = predictor(sample.present.shape, sample.position, sample.gene, stains)
     votes = Votes.of(prediction, np.pad(sample.position / PIXELS_PER_BANDWIDTH, ((0, 1), (0, 0))), sample.position)
     found = assign(votes, find_centres(Seeds.of(prediction, None)), None, Frame((0, 0, 0), 1))
-    true = sample.label[tuple(np.minimum(sample.position[::-1], len(sample.label) - 1).astype(np.intp))].astype(int)
+    # An outline says little of the molecules just outside it, most of which are still its cell's.
+    pixel = tuple(np.minimum(sample.position[::-1], len(sample.label) - 1).astype(np.intp))
+    true = expand_labels(sample.label, _SPILL)[pixel].astype(int)
     shared = count_matrix(found.cell, true, int(found.cell.max()) + 1, int(true.max()) + 1).toarray()
     shared[:, 0] = 0
     match = np.r_[0, shared.argmax(axis=1)]  # a cell stands for the true one that it shares most with

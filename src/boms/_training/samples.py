@@ -12,6 +12,7 @@ from boms._method.geometry.grid import shrink
 from boms._method.network.embedding import Embedding
 from boms._method.network.inputs import STAIN_DETAIL, network_inputs
 from boms._method.nuclei.evidence import Stains
+from boms._types import Bools, Floats, Ints
 
 TARGETS = ("dx", "dy", "radius", "pull", "centre", "inside", "nucleus", "known")
 CROP = 88
@@ -23,18 +24,16 @@ _CHANCE_OF_STAINS = (0.3, 0.45, 0.25)  # of seeing none, the nuclear one, or bot
 class Sample:
     """A square on the network's grid."""
 
-    position: NDArray[np.float32]  # (2, n), in pixels
-    gene: NDArray[np.int32]
+    position: Floats  # (2, n), in pixels
+    gene: Ints
     embedding: Embedding
-    stains: NDArray[np.float16]  # none, the nuclear one, or that and the membrane's, as in `Stains`
-    present: NDArray[np.bool_]
-    targets: NDArray[np.float16]  # as `TARGETS`
-    label: NDArray[np.integer]
+    stains: Floats  # none, the nuclear one, or that and the membrane's, as in `Stains`
+    present: Bools
+    targets: Floats  # as `TARGETS`
+    label: Ints
 
 
-def targets_of(
-    label: NDArray[np.int32], stain: NDArray[np.float32] | None, nucleus: NDArray[np.float32]
-) -> NDArray[np.float16]:
+def targets_of(label: Ints, stain: Floats | None, nucleus: Floats) -> Floats:
     """What the network should say of an image of cells. All three images are as fine as the stains."""
     # A cell's centre leans towards its nucleus, which marks it more sharply than its outline does.
     weights = np.ones(label.size) if stain is None else 0.3 + np.clip(stain, 0, 1).ravel()
@@ -52,15 +51,13 @@ def targets_of(
     return np.array([dx, dy, radius[cell], pull, centre, inside, nucleus, np.ones_like(dx)], np.float16)
 
 
-def random_batch(
-    rng: Generator, samples: Sequence[Sample], size: int
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def random_batch(rng: Generator, samples: Sequence[Sample], size: int) -> tuple[Floats, Floats]:
     """Inputs and targets."""
     inputs, targets = zip(*(_random_crop(rng, samples[i]) for i in rng.integers(len(samples), size=size)), strict=True)
     return np.stack(inputs), np.stack(targets)
 
 
-def _random_crop(rng: Generator, sample: Sample) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _random_crop(rng: Generator, sample: Sample) -> tuple[Floats, Floats]:
     top, left = (int(rng.integers(side - CROP + 1)) for side in sample.present.shape)
     position = sample.position - np.array([[left], [top]], np.float32)
     rows = np.flatnonzero(((position >= 0) & (position < CROP)).all(axis=0))
@@ -68,7 +65,7 @@ def _random_crop(rng: Generator, sample: Sample) -> tuple[NDArray[np.float32], N
     rows = rows[rng.random(len(rows)) < kept]
     position = position.take(rows, axis=1)
 
-    def cut(images: NDArray, detail: int = 1) -> NDArray[np.float32]:
+    def cut(images: NDArray, detail: int = 1) -> Floats:
         window = images[..., top * detail : (top + CROP) * detail, left * detail : (left + CROP) * detail]
         window = window[..., :: signs[1], :: signs[0]]
         return np.ascontiguousarray(window.swapaxes(-1, -2) if transposed else window, np.float32)

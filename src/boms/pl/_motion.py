@@ -58,7 +58,7 @@ def trajectories(
 ) -> Axes:
     """Draw the paths of some molecules under mean shift, and the modes they reach, as in Fig. 1C of the paper.
 
-    Mean shift is run afresh round the region, in 2-D and without prior or refinement, so the modes need not be the
+    Mean shift is run afresh round the region, in 2-D and without prior or network, so the modes need not be the
     cells of a run.
 
     Parameters
@@ -87,7 +87,10 @@ def trajectories(
     keys = [] if key is None else [require_run(sdata, key).key]
     reading = {"points_key": points_key, "feature_key": feature_key, "coordinate_system": coordinate_system}
     whole, params, context = _read(sdata, keys, region, sample=sample, **reading)
-    settings = {name: params[name] for name in _SHIFT if name in params} | given
+    # Beside the network, the other parameters have values that would not suit mean shift alone.
+    settings = {
+        name: params[name] for name in (_SHIFT[:1] if params.get("refine") else _SHIFT) if name in params
+    } | given
     if len(settings) < len(_SHIFT):
         settings = _completed(context, settings)
 

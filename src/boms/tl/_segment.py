@@ -93,17 +93,18 @@ def segment(
     spatial_bandwidth
         :math:`h_s`, about a cell's radius, in the points' own units.
     range_bandwidth
-        :math:`h_r`, the cosine distance up to which two neighbourhoods count as alike.
+        :math:`h_r`, the cosine distance up to which two neighbourhoods count as alike. With `refine` it is 2 by
+        default, at which all are.
     n_neighbors
         :math:`K`, the molecules in a neighbourhood.
     min_molecules
-        Smaller cells become background. With `refine`, a cell needs twice as many where the prior shows no nucleus.
+        Smaller cells become background.
     alpha
-        The weight of mean shift against the prior's flows, from 0 to 1. With `refine`, flows act only if it is given.
+        The weight of mean shift against the prior's flows, from 0 to 1. With `refine`, they act only if it is given.
     n_iter
         Iterations of mean shift.
     refine
-        Whether to settle borders, anchor cells on nuclei and separate background after mean shift. False gives the
+        Whether a network's flows steer mean shift, nuclei anchor cells and background is left out. False gives the
         published algorithm, on which a prior acts through flows only.
     z_scale
         None segments in 2-D. A number segments in 3-D, with z times it in the units of x and y. ``"auto"`` is 3-D only
@@ -190,7 +191,8 @@ def segment(
     if not found.counts.shape[0]:
         raise ValueError(
             f"No cell was found: no group of molecules reached `min_molecules` ({settings.min_molecules}) with "
-            f"`spatial_bandwidth` {settings.spatial_bandwidth:.4g}. Lower the first or raise the second."
+            f"`spatial_bandwidth` {settings.spatial_bandwidth:.4g}. Lower the first or raise the second, unless "
+            "the molecules are only background."
         )
 
     chosen = chosen if found.used_prior else None

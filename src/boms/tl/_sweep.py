@@ -21,6 +21,7 @@ from boms._elements.segmentations import label_column
 from boms._engine.parameters import Options
 from boms._keys import ResultKeys
 from boms._log import logger
+from boms._method.network.centres import ALL_ALIKE
 from boms.tl._compare import compare
 from boms.tl._segment import segment
 
@@ -69,7 +70,7 @@ def sweep(
         As in :func:`~boms.tl.compare`.
     points_key, **options
         Further arguments of :func:`~boms.tl.segment`. With ``prior=None, refine=False`` the parameters act as in the
-        paper; nuclei and refinement make up for much of a wrong value.
+        paper; nuclei and the network make up for much of a wrong value.
 
     Returns
     -------
@@ -94,8 +95,11 @@ def sweep(
     automatic = require_run(crop, _AUTOMATIC).params
     values = {name: values.get(name, [automatic[name]]) for name in SWEPT}
     if all(np.ndim(value) == 0 for value in given.values()):
-        for name, factors in (("spatial_bandwidth", (0.5, 1, 2)), ("range_bandwidth", (0.2, 1, 1.8))):
-            values[name] = [values[name][0] * factor for factor in factors]
+        [spatial], [alike] = values["spatial_bandwidth"], values["range_bandwidth"]
+        values["spatial_bandwidth"] = [spatial * factor for factor in (0.5, 1, 2)]
+        values["range_bandwidth"] = [
+            alike * factor for factor in ((0.2, 1, 1.8) if alike < ALL_ALIKE else (0.05, 0.25, 1))
+        ]
     standard = _AUTOMATIC if reference is None else reference
     compare(crop, [standard], points_key=points_keys, **reading)  # refuses a reference that has no cell here
     options |= {name: automatic[name] for name in ("prior", "channel", "membrane_channel", "min_molecules")}

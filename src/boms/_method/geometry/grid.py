@@ -104,7 +104,7 @@ def values_at(image: NDArray[Pixel], row: Ints, column: Ints) -> NDArray[Pixel]:
     return values
 
 
-def shrink(image: Numbers, down: int, across: int) -> Floats:
+def shrink(image: Numbers | Bools, down: int, across: int) -> Floats:
     """Float32 means of blocks of pixels over the last two axes; incomplete blocks are left out."""
     rows, columns = image.shape[-2] // down, image.shape[-1] // across
     if down == across == 1:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boms._kernels import vector
 from boms._kernels.strips import Strips
 from boms._method.meanshift.expression import blas, pad_columns, sample_neighbourhoods
 from boms._method.meanshift.modes import molecules_within_bandwidth
+from boms._types import Floats, Ints
 
 PIXELS_PER_BANDWIDTH = 4
 _DIMENSIONS = 16
@@ -25,13 +25,13 @@ _RARE = 30  # a gene is weighted as if it had been seen this many times more
 class Embedding:
     """A vector for each gene, alike for genes that occur together, and the usual number of molecules in a pixel."""
 
-    vectors: NDArray[np.float32]  # (dimensions, genes); a random molecule's has mean 0 and mean square 1
-    centrality: NDArray[np.float32]  # per gene, its liking for the middle of a cell, as nuclear genes have
+    vectors: Floats  # (dimensions, genes); a random molecule's has mean 0 and mean square 1
+    centrality: Floats  # per gene, its liking for the middle of a cell, as nuclear genes have
     density: float
 
     @classmethod
     def fit(
-        cls, strips: Strips, gene: NDArray[np.int32], n_genes: int, n_neighbors: int = NEIGHBOURS, flat: bool = True
+        cls, strips: Strips, gene: Ints, n_genes: int, n_neighbors: int = NEIGHBOURS, flat: bool = True
     ) -> "Embedding":
         """Lengths are in bandwidths, and `gene` is in strip order."""
         density = max(molecules_within_bandwidth(strips) - 1, 1) / (np.pi * PIXELS_PER_BANDWIDTH**2)
@@ -41,9 +41,7 @@ class Embedding:
             vectors = _co_occurrence_axes(neighbourhoods, n_genes, len(gene))
         return cls(vectors, np.zeros(n_genes, np.float32), density)
 
-    def centred_on(
-        self, patches: Iterable[tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.float32]]]
-    ) -> "Embedding":
+    def centred_on(self, patches: Iterable[tuple[Floats, Ints, Floats]]) -> "Embedding":
         """With the centrality that patches show, each as positions in pixels, genes, and an image of cells' middles."""
         n_genes = len(self.centrality)
         sums, counts = np.zeros(n_genes), np.zeros(n_genes)
@@ -61,17 +59,17 @@ class Embedding:
         return replace(self, centrality=np.clip(mean / spread, -4, 4).astype(np.float32))
 
 
-def _co_occurrence_axes(neighbourhoods: NDArray[np.int32], n_genes: int, n_molecules: int) -> NDArray[np.float32]:
+def _co_occurrence_axes(neighbourhoods: Ints, n_genes: int, n_molecules: int) -> Floats:
     """The leading eigenvectors of how much more often than by chance two molecules of a neighbourhood are two genes."""
     products, (n, k) = vector.products, neighbourhoods.shape
     frequency = np.bincount(neighbourhoods.ravel(), minlength=n_genes) / (n * k)
     scale = 1 / np.sqrt(frequency + _RARE / min(n_molecules, n * k))[:, None]
     width = min(products.COLUMN_MULTIPLE, n_genes)
 
-    def centred(basis: NDArray[np.float64]) -> NDArray[np.float64]:
+    def centred(basis: Floats) -> Floats:
         return scale * basis - frequency @ (scale * basis)
 
-    def excess_times(basis: NDArray[np.float64]) -> NDArray[np.float64]:
+    def excess_times(basis: Floats) -> Floats:
         values = centred(basis)
         sums = products.times(neighbourhoods, pad_columns(values, products.COLUMN_MULTIPLE))
         pairs = products.transposed_times(neighbourhoods, sums, n_genes)[:, :width] / np.float64(n * k)

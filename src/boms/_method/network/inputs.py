@@ -1,12 +1,12 @@
 """The images that the network sees. Training and segmenting both make them here."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boms._kernels import vector
 from boms._method.network.architecture import N_INPUTS
 from boms._method.network.embedding import Embedding
 from boms._method.nuclei.evidence import Stains
+from boms._types import Floats, Ints
 
 STAIN_DETAIL = 2  # stains have this many pixels along one of the grid's
 # For each width of blur, in pixels: the steps to the two sides that are compared, along an axis and along a diagonal.
@@ -14,7 +14,7 @@ _SIDES = {1: (2, 1), 2: (4, 3)}
 _CENTRALITY, _FIRST_STAIN = [8, 15], 16
 
 
-def brightness_levels(pixels: NDArray[np.floating]) -> tuple[float, float]:
+def brightness_levels(pixels: Floats) -> tuple[float, float]:
     """A stain's background, and the usual brightness above it of what stands out, however small its area."""
     dark = float(np.quantile(pixels, 0.1))
     signal = pixels - dark
@@ -26,11 +26,11 @@ def brightness_levels(pixels: NDArray[np.floating]) -> tuple[float, float]:
 
 def network_inputs(
     shape: tuple[int, int],
-    position: NDArray[np.float32],
-    gene: NDArray[np.int32],
+    position: Floats,
+    gene: Ints,
     embedding: Embedding | None,
     stains: Stains | None,
-) -> NDArray[np.float32]:
+) -> Floats:
     """`position` is (2, n), in pixels. Without an `embedding`, the network goes by the stains alone."""
     inputs = np.zeros((N_INPUTS, *shape), np.float32)
     if embedding is not None:
@@ -46,9 +46,7 @@ def network_inputs(
     return inputs
 
 
-def _draw_molecules(
-    inputs: NDArray[np.float32], position: NDArray[np.float32], gene: NDArray[np.int32], embedding: Embedding
-) -> None:
+def _draw_molecules(inputs: Floats, position: Floats, gene: Ints, embedding: Embedding) -> None:
     kernels, usual = vector.planes, np.float32(embedding.density)
     values = np.vstack([np.ones_like(embedding.centrality), embedding.centrality, embedding.vectors])
     sums = kernels.splat(position, gene, values, *inputs.shape[1:])

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boms._method.network.architecture import N_INPUTS, apply_layers
 from boms._method.network.weights import Weights
+from boms._types import Floats
 
 _OPSET, _IR_VERSION = 17, 8
 _KEPT_SESSIONS = 4
@@ -28,7 +28,7 @@ class Network:
     def digest(self) -> str:
         return hashlib.sha256(b"".join(self.weights[name].tobytes() for name in sorted(self.weights))).hexdigest()
 
-    def __call__(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    def __call__(self, inputs: Floats) -> Floats:
         """From (`N_INPUTS`, rows, columns) to (`OUTPUTS`, rows, columns)."""
         with _lock:
             if self.digest not in _sessions:

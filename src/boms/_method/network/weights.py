@@ -30,8 +30,9 @@ def read_weights(path: str | os.PathLike[str]) -> Weights:
     if not path.is_file():
         raise FileNotFoundError(f"`model`: there is no file {path}.")
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > _LARGEST:
+        with zipfile.ZipFile(path) as members, path.open("rb") as file:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            if sum(member.file_size for member in members.infolist()) > _LARGEST:
                 raise ValueError("it is far too large")
             if _FORMAT_KEY not in archive:
                 raise ValueError("it is an archive of something else")

@@ -49,7 +49,9 @@ def in_section(
     grid, pixels = grid_round(position, frame.origin[:2], frame.unit)
     stains = stains_on(grid)
     prediction = predictor(grid.shape, pixels, gene, stains)
-    return Votes.of(prediction, position, pixels), Seeds.of(prediction, stains and stains.present, grid.start)
+    return Votes.of(prediction, position, pixels), Seeds.of(
+        prediction, None if stains is None else stains.present, grid.start
+    )
 
 
 def in_depth(

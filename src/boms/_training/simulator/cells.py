@@ -9,7 +9,8 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from boms._method.network.inputs import STAIN_DETAIL
-from boms._training.simulator.fields import FINE, SIDE, Image, X, Y, ellipse_axes, pixel_at, smooth_noise, window
+from boms._training.simulator.fields import FINE, SIDE, X, Y, ellipse_axes, pixel_at, smooth_noise, window
+from boms._types import Bools, Floats, Ints
 
 N_TYPES = 12
 # The ranges of a kind of cell's radius, long axis over short, and nuclear radius over its own.
@@ -38,9 +39,9 @@ CELL = np.dtype(
 @dataclass(frozen=True)
 class Layout:
     cells: NDArray[np.void]  # of `CELL`
-    label: NDArray[np.int32]  # 1 + the cell at each pixel
-    rim: Image  # from 0 at a cell's centre to 1 at its edge
-    bare: NDArray[np.bool_]  # glass and lumens
+    label: Ints  # 1 + the cell at each pixel
+    rim: Floats  # from 0 at a cell's centre to 1 at its edge
+    bare: Bools  # glass and lumens
     unseen: NDArray[np.void]  # cells that only graze the section
 
 
@@ -78,7 +79,7 @@ def random_layout(rng: Generator, mess: float) -> Layout:
     return Layout(cells, *grow(rng, cells, bare), bare, np.concatenate(grazing))
 
 
-def _offer_cells(rng: Generator, name: str, size: float, uphill: Image) -> NDArray[np.void]:
+def _offer_cells(rng: Generator, name: str, size: float, uphill: Floats) -> NDArray[np.void]:
     """Far more cells than fit, anywhere."""
     kinds = np.array([KINDS[kind] for kind in _NICHES[name][1]])
     if name == "scattered":  # of many types, but one kind
@@ -116,7 +117,7 @@ def _caps(rng: Generator, offered: NDArray[np.void], cells: NDArray[np.void], sh
     return caps
 
 
-def _spaced(offered: NDArray[np.void], blocked: NDArray[np.bool_], spacing: float) -> NDArray[np.void]:
+def _spaced(offered: NDArray[np.void], blocked: Bools, spacing: float) -> NDArray[np.void]:
     """Each in turn, unless an earlier one is too near."""
     kept = []
     for index, pixel in enumerate(zip(*(v.tolist() for v in pixel_at(offered["x"], offered["y"])), strict=True)):
@@ -129,7 +130,7 @@ def _spaced(offered: NDArray[np.void], blocked: NDArray[np.bool_], spacing: floa
     return offered[kept]
 
 
-def grow(rng: Generator, cells: NDArray[np.void], bare: NDArray[np.bool_]) -> tuple[NDArray[np.int32], Image]:
+def grow(rng: Generator, cells: NDArray[np.void], bare: Bools) -> tuple[Ints, Floats]:
     """Warped ellipses that stop where they meet: the label of each pixel, and how far out in its cell it lies."""
     length, warp = rng.uniform(8, 18), rng.uniform(0.02, 0.08)
     warped_x, warped_y = (plain + smooth_noise(rng, length) * np.float32(warp * length) for plain in (X, Y))
@@ -143,7 +144,7 @@ def grow(rng: Generator, cells: NDArray[np.void], bare: NDArray[np.bool_]) -> tu
     return label, np.sqrt(np.minimum(least / 1.2, 1))
 
 
-def walls(label: NDArray[np.int32]) -> NDArray[np.bool_]:
+def walls(label: Ints) -> Bools:
     """The pixels on either side of each border."""
     found = np.zeros(label.shape, bool)
     for before, after in ((np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:])):

@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from boms._method.network.inputs import STAIN_DETAIL
+from boms._types import Floats, Ints
 
 SIDE = 192
 FINE = SIDE * STAIN_DETAIL
-Image = NDArray[np.float32]
 
 Y, X = (np.indices((FINE, FINE), np.float32) + 0.5) / STAIN_DETAIL
 
@@ -18,7 +18,7 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def smooth_noise(rng: Generator, length: float) -> Image:
+def smooth_noise(rng: Generator, length: float) -> Floats:
     """Noise of unit variance whose bumps are about `length` apart."""
     knots = int(2 * SIDE / length) + 4
     distance = (
@@ -29,7 +29,7 @@ def smooth_noise(rng: Generator, length: float) -> Image:
     return weights @ rng.standard_normal((knots, knots), np.float32) @ weights.T
 
 
-def blurred(image: NDArray[np.number | np.bool_], width: float) -> Image:
+def blurred(image: NDArray[np.number | np.bool_], width: float) -> Floats:
     return ndimage.gaussian_filter(image.astype(np.float32), width * STAIN_DETAIL, truncate=2.5)
 
 
@@ -41,12 +41,12 @@ def window(x: float, y: float, reach: float) -> tuple[slice, slice]:
     return rows, columns
 
 
-def pixel_at(x: NDArray[np.floating], y: NDArray[np.floating]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def pixel_at(x: Floats, y: Floats) -> tuple[Ints, Ints]:
     row, column = ((v * STAIN_DETAIL).astype(np.intp).clip(0, FINE - 1) for v in (y, x))
     return row, column
 
 
-def ellipse_axes(dx: Image, dy: Image, radius: float, stretch: float, angle: float) -> tuple[Image, Image]:
+def ellipse_axes(dx: Floats, dy: Floats, radius: float, stretch: float, angle: float) -> tuple[Floats, Floats]:
     """Offsets in units of an ellipse's two half axes, which are `radius` times and over `stretch`."""
     cos, sin = float(np.cos(angle)), float(np.sin(angle))
     long, short = float(radius * stretch), float(radius / stretch)

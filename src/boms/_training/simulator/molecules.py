@@ -6,14 +6,13 @@ from numpy.typing import NDArray
 
 from boms._method.network.inputs import STAIN_DETAIL
 from boms._training.simulator.cells import N_TYPES, Layout, walls
-from boms._training.simulator.fields import FINE, SIDE, Image, blurred, log_uniform, smooth_noise
+from boms._training.simulator.fields import FINE, SIDE, blurred, log_uniform, smooth_noise
+from boms._types import Bools, Floats, Ints
 
 _MOST = 120_000
 
 
-def scatter(
-    rng: Generator, layout: Layout, nucleus: NDArray[np.int32], debris: Image, mess: float
-) -> tuple[NDArray[np.float32], NDArray[np.int32], int]:
+def scatter(rng: Generator, layout: Layout, nucleus: Ints, debris: Floats, mess: float) -> tuple[Floats, Ints, int]:
     """Positions as (2, n), genes, and the size of the panel."""
     density = float(np.clip(rng.lognormal(np.log(0.9 if mess else 2.0), 0.9), 0.06, 10))
     depth = rng.lognormal(0, rng.uniform(0.2, 0.75), N_TYPES)
@@ -23,7 +22,7 @@ def scatter(
         limit = np.float32(density * rng.uniform(0.7, 3) / STAIN_DETAIL**2)
         rate = limit * np.tanh(1.3 * rate / limit)
     rate *= smooth_noise(rng, rng.uniform(5, 12)) < rng.uniform(3.5 - 2.2 * mess, 3.5)  # vacuoles and tears
-    thinning = min(_MOST / (rate.sum() + 1), 1)
+    thinning = min(_MOST / (float(rate.sum()) + 1), 1.0)
     pixel = np.repeat(np.arange(FINE**2), rng.poisson(rate * thinning).ravel())
     xy, cell = _within(rng, pixel), layout.label.ravel()[pixel] - 1
     nuclear = rng.random(len(pixel)) < blurred(nucleus > 0, 0.6).ravel()[pixel] * rng.uniform(0.7, 1)
@@ -62,11 +61,11 @@ def scatter(
     return xy.compress(inside, axis=1).astype(np.float32, order="C"), gene[inside].astype(np.int32), panel.n_genes
 
 
-def _within(rng: Generator, pixel: NDArray[np.intp]) -> NDArray[np.float64]:
+def _within(rng: Generator, pixel: Ints) -> Floats:
     return (np.array([pixel % FINE, pixel // FINE]) + rng.random((2, len(pixel)))) / STAIN_DETAIL
 
 
-def _own_rate(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], depth: NDArray[np.float64]) -> Image:
+def _own_rate(rng: Generator, layout: Layout, nucleus: Ints, depth: Floats) -> Floats:
     kind, relief, label = layout.cells["type"], layout.cells["relief"], layout.label
     of_cell = depth[kind] * rng.lognormal(0, rng.uniform(0.25, 0.6) * np.sqrt(relief), len(kind))
     in_nucleus = (rng.lognormal(0.15, 0.35) * rng.lognormal(0, 0.3, N_TYPES))[kind] ** np.sqrt(relief)
@@ -79,9 +78,7 @@ def _own_rate(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], depth:
     return np.maximum(rate, 0)
 
 
-def _grazing(
-    rng: Generator, cells: NDArray[np.void], depth: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+def _grazing(rng: Generator, cells: NDArray[np.void], depth: Floats) -> tuple[Floats, Ints]:
     """Caps and processes of cells that lie mostly outside the section: positions, and the cell of each."""
     radius = cells["radius"] * rng.uniform(0.4, 1, len(cells))
     stretch = cells["stretch"] * rng.lognormal(rng.uniform(0, 0.6), 0.3, len(cells))
@@ -105,7 +102,7 @@ class _Panel:
         self.nuclear = np.exp(rng.laplace(0, rng.uniform(0.1, 0.5), self.n_genes))
         self.burstiness, self.misread = rng.uniform(0.15, 0.7), rng.uniform(0, 0.35) ** 2
 
-    def draw(self, kind: NDArray[np.intp], cell: NDArray[np.intp], nuclear: NDArray[np.bool_]) -> NDArray[np.intp]:
+    def draw(self, kind: Ints, cell: Ints, nuclear: Bools) -> Ints:
         """A gene for each molecule, from the cell that it is of and where in it it lies."""
         rng = self.rng
         logits = self.types[kind] + rng.normal(size=(len(kind), len(self.programmes))) @ self.programmes

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy import ndimage
 
 from boms._method.network.inputs import STAIN_DETAIL
 from boms._method.nuclei.masks import mask_moments, separate_objects
 from boms._training.simulator.cells import CELL, N_TYPES, Layout, grow
-from boms._training.simulator.fields import FINE, Image, X, Y, ellipse_axes, smooth_noise, window
+from boms._training.simulator.fields import FINE, X, Y, ellipse_axes, smooth_noise, window
+from boms._types import Floats, Ints
 
 _STAMP = 48  # pixels across a cut-out nucleus, which is made round
 _STAMP_RADIUS = 16
@@ -23,8 +23,8 @@ _STAMPS_PER_IMAGE = 12
 class Library:
     """Stains with their annotated nuclei, in one list for each source, and stamps of single nuclei."""
 
-    sources: list[list[tuple[Image, NDArray[np.int32]]]]
-    stamps: NDArray[np.float32]  # (n, _STAMP, _STAMP): brightness over the mean, and 0 outside the nucleus
+    sources: list[list[tuple[Floats, Ints]]]
+    stamps: Floats  # (n, _STAMP, _STAMP): brightness over the mean, and 0 outside the nucleus
 
     @classmethod
     def read(cls, folder: Path) -> "Library":
@@ -39,7 +39,7 @@ class Library:
         return cls(sources, np.array([stamp for source in sources for pair in source for stamp in _stamps(*pair)]))
 
 
-def _ellipses(mask: NDArray[np.int32]) -> tuple[NDArray[np.float64], ...]:
+def _ellipses(mask: Ints) -> tuple[Floats, ...]:
     """The x, y, radius, stretch and angle of a mask's objects 1..n, in its pixels."""
     _, centres, covariances = mask_moments(mask)
     xx, xy, yy = covariances.T
@@ -48,7 +48,7 @@ def _ellipses(mask: NDArray[np.int32]) -> tuple[NDArray[np.float64], ...]:
     return *(centres.T + 0.5), radius, stretch, np.arctan2(2 * xy, xx - yy) / 2
 
 
-def _stamps(image: Image, mask: NDArray[np.int32]) -> list[Image]:
+def _stamps(image: Floats, mask: Ints) -> list[Floats]:
     across, along = (np.indices((_STAMP, _STAMP)) - _STAMP / 2 + 0.5) / _STAMP_RADIUS
     dark, stamps = np.quantile(image, 0.1), []
     for number, (x, y, radius, stretch, angle) in enumerate(zip(*_ellipses(mask), strict=True), 1):
@@ -63,7 +63,7 @@ def _stamps(image: Image, mask: NDArray[np.int32]) -> list[Image]:
     return stamps
 
 
-def draw_nuclei(rng: Generator, layout: Layout, library: Library, mess: float) -> tuple[Image, NDArray[np.int32]]:
+def draw_nuclei(rng: Generator, layout: Layout, library: Library, mess: float) -> tuple[Floats, Ints]:
     """The chromatin of the cells' nuclei, and which cell's nucleus is at each pixel."""
     chromatin, owner = np.zeros((FINE, FINE), np.float32), np.zeros((FINE, FINE), np.int32)
     present = np.unique(layout.label[layout.label > 0])
@@ -107,14 +107,14 @@ def draw_nuclei(rng: Generator, layout: Layout, library: Library, mess: float) -
     return chromatin, owner
 
 
-def without_fragments(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], mess: float) -> NDArray[np.int32]:
+def without_fragments(rng: Generator, layout: Layout, nucleus: Ints, mess: float) -> Ints:
     """The cells to find. In messy tissue, cytoplasm without a nucleus is mostly a scrap of another cell."""
     is_cell = np.bincount(nucleus.ravel(), minlength=len(layout.cells) + 1) > 0
     is_cell[1:] |= rng.random(len(layout.cells)) > np.minimum(mess * 2.5 * layout.cells["relief"], 0.9)
     return np.where(nucleus > 0, nucleus, layout.label * is_cell[layout.label])
 
 
-def on_annotated_image(rng: Generator, library: Library) -> tuple[Layout, Image, NDArray[np.int32]]:
+def on_annotated_image(rng: Generator, library: Library) -> tuple[Layout, Floats, Ints]:
     """Cells round the nuclei of a real stain: their layout, the stain, and which cell's nucleus is at each pixel."""
     source = library.sources[rng.integers(len(library.sources))]
     image, mask = source[rng.integers(len(source))]

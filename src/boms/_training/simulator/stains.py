@@ -2,14 +2,14 @@
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from boms._method.network.inputs import brightness_levels
 from boms._training.simulator.cells import N_TYPES, Layout, walls
-from boms._training.simulator.fields import FINE, Image, blurred, log_uniform, smooth_noise
+from boms._training.simulator.fields import FINE, blurred, log_uniform, smooth_noise
+from boms._types import Floats, Ints
 
 
-def nuclear_stain(rng: Generator, layout: Layout, chromatin: Image, debris: Image) -> Image:
+def nuclear_stain(rng: Generator, layout: Layout, chromatin: Floats, debris: Floats) -> Floats:
     in_cell = layout.label > 0
     glow = rng.uniform(0, 0.35) ** 2 * (in_cell + 0.5 * debris) * np.exp(0.4 * smooth_noise(rng, 7))
     out_of_plane = np.roll(chromatin, rng.integers(FINE, size=2), (0, 1)) * ~layout.bare
@@ -24,7 +24,7 @@ def nuclear_stain(rng: Generator, layout: Layout, chromatin: Image, debris: Imag
     return _photograph(rng, blurred(chromatin + glow + specks, focus) + haze)
 
 
-def membrane_stain(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], debris: Image) -> Image:
+def membrane_stain(rng: Generator, layout: Layout, nucleus: Ints, debris: Floats) -> Floats:
     kind, n = layout.cells["type"], len(layout.cells)
     marked = rng.lognormal(0, 0.5, N_TYPES) * (rng.random(N_TYPES) < rng.uniform(0.3, 1))
     of_wall = np.r_[0, marked[kind] * rng.lognormal(0, 0.4, n)].astype(np.float32)[layout.label]
@@ -39,7 +39,7 @@ def membrane_stain(rng: Generator, layout: Layout, nucleus: NDArray[np.int32], d
     return _photograph(rng, sharp + blurred(wall * (oblique + 0.3), rng.uniform(0.8, 1.6)))
 
 
-def _photograph(rng: Generator, light: Image) -> Image:
+def _photograph(rng: Generator, light: Floats) -> Floats:
     light = light * np.exp(rng.uniform(0, 0.35) * smooth_noise(rng, 150))
     noise = log_uniform(rng, 0.005, 0.1)
     light += noise * np.sqrt(light + 0.2) * rng.standard_normal(light.shape, np.float32)
@@ -49,7 +49,7 @@ def _photograph(rng: Generator, light: Image) -> Image:
     return light
 
 
-def over_usual(rng: Generator, image: Image) -> Image:
+def over_usual(rng: Generator, image: Floats) -> Floats:
     """As `segment` scales a stain, but off by as much as one part of a slide differs from the whole."""
     dark, level = brightness_levels(image[::3, ::3])
     return (image - dark) / max(level * rng.lognormal(0, 0.3), 1e-3) + rng.exponential(0.04) * (rng.random() < 0.4)
