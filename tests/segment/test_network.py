@@ -94,6 +94,22 @@ def test_bare_glass_beside_tissue_has_no_cells(density):
     assert accuracy(frame["true_cell"], labels[: len(frame)]) > 0.9
 
 
+def test_even_scatter_has_no_cells_unless_its_genes_show_some():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(0, 200, (30_000, 2)), columns=["x", "y"])
+    with pytest.raises(ValueError, match=r"No cell was found.*bare glass"):
+        segmented(frame.assign(gene=rng.integers(60, size=len(frame))), spatial_bandwidth=4)
+    cell = frame["x"] // 10 * 20 + frame["y"] // 10
+    gene = rng.integers(12, size=400)[cell.astype(int)] * 5 + rng.integers(5, size=len(frame))
+    assert accuracy(cell + 1, labels_of(frame.assign(gene=gene), spatial_bandwidth=4.5)) > 0.8
+
+
+def test_z_in_the_wrong_units_is_refused():
+    frame = molecules()
+    with pytest.raises(ValueError, match="`z_scale` must take z into"):
+        segmented(frame.assign(z=np.arange(len(frame)) % 7), z_scale=1000)
+
+
 def test_cells_of_two_sizes_side_by_side():
     small = molecules(400)
     large = boms.datasets.tissue(40, seed=1, molecules_per_cell=900)["transcripts"].compute()

@@ -22,10 +22,12 @@ from boms._method.network.prediction import Predictor
 from boms._method.network.runtime import Network
 from boms._method.network.weights import bundled_weights
 from boms._method.scale.radius import estimate_scale, round_ratio
+from boms._method.scatter import is_even_scatter
 from boms._types import Floats, Ints
 
 MOST_NEIGHBORS = 2000
 MOST_ITERATIONS = 10_000
+_DEEPEST = 500  # bandwidths, or about 2 mm; the network runs once for each
 _ALPHA = 0.3
 BANDWIDTH = 0.85  # in cell radii
 _PLAIN_BANDWIDTH = 1.05  # without flows to draw a cell together, mean shift must reach further
@@ -160,9 +162,24 @@ def fit_model(
         neighbourhoods = sample_neighbourhoods(strips, gene, settings.n_neighbors, SAMPLED_MOLECULES // 2)
         loadings = fit_loadings(neighbourhoods, n_genes, kept=shortcuts.kept_variance)
     if settings.refine:
+        _check_tissue(strips.position, gene, settings, has_prior)
         network = options.network or Network(bundled_weights())
         predictor = Predictor.fit(network, strips, gene, n_genes, settings.n_neighbors, scale.z_scale is None)
     return Model(settings, survey.origin, census.columns, len(census.panel), loadings, shortcuts, predictor)
+
+
+def _check_tissue(position: Floats, gene: Ints, settings: Settings, has_prior: bool) -> None:
+    if settings.z_scale is not None:
+        if (depth := np.ptp(np.quantile(position[2], [0.01, 0.99]))) > _DEEPEST:
+            raise ValueError(
+                f"With `z_scale` {settings.z_scale:.4g}, the tissue is {depth:.0f} bandwidths deep, and the limit is "
+                f"{_DEEPEST}. `z_scale` must take z into the units of x and y."
+            )
+    elif not has_prior and is_even_scatter(position, gene):
+        raise ValueError(
+            "No cell was found: the molecules and their genes are scattered evenly, as on bare glass. Check the "
+            "region and the gene column, or give a nuclear stain as `prior`."
+        )
 
 
 def _min_molecules(n_nearby: float) -> int:

@@ -10,7 +10,7 @@ from boms._method.geometry.boxes import Box, enclose
 from boms._types import Floats, Ints, Numbers
 
 SQUARE = 4  # side of the squares that tiles are made of, in bandwidths
-_WIDEST = 300  # in bandwidths: bounds a tile's image, and the rounding of positions within it
+_WIDEST = 220  # in bandwidths: bounds a tile's image, and the rounding of positions within it
 _ONE_TILE = 40_000
 _SMALL_TILE, _LARGE_TILE = 180_000, 400_000
 _LIMIT = 2**30  # of a square's index; molecules further off than that stay unassigned
