@@ -164,7 +164,8 @@ class _GivenFlows:
     name = "flows"
     coordinate_system: str | None = "x and y"
     column: str | None = None
-    nucleus_radius = None
+    is_stain = is_blank = False
+    nucleus_radius = flaw = sketch = None
 
     def __init__(self, flows: Flows) -> None:
         self.field = flows

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from boms._method.nuclei.detection import Levels, detect_nuclei
 from scipy import ndimage
 from scipy.spatial import KDTree
 from shared_data import needs_shared, tool

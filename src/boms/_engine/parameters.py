@@ -1,17 +1,15 @@
 """From the user's options and the survey to the parameters of a run."""
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
 from boms._checks import BOOLEAN, POSITIVE, Rule, check, integer, is_integer, number
 from boms._engine.blocks import Census
-from boms._engine.prior import FittedPrior, Prior
+from boms._engine.chosen import Chosen
 from boms._engine.survey import Survey
 from boms._kernels.strips import Strips
-from boms._log import logger
-from boms._method.geometry.boxes import Box, meet
+from boms._method.geometry.boxes import Box
 from boms._method.geometry.frame import Frame
 from boms._method.meanshift.expression import SAMPLED_MOLECULES, fit_loadings, sample_neighbourhoods, suitable_neighbors
 from boms._method.meanshift.modes import FIRST_STRIP_HEIGHT, Shortcuts, molecules_within_bandwidth
@@ -86,7 +84,7 @@ class Scale:
     radius: float
     z_scale: float | None
 
-    def bandwidth(self, options: Options, prior: FittedPrior | None) -> float:
+    def bandwidth(self, options: Options, prior: Chosen | None) -> float:
         """The given bandwidth; else one that suits the cell radius. Nuclei, if known, set limits to that radius."""
         if options.spatial_bandwidth is not None:
             return float(options.spatial_bandwidth)
@@ -108,24 +106,6 @@ def measure_scale(survey: Survey, options: Options, has_prior: bool) -> Scale:
     if options.spatial_bandwidth is not None and not has_prior and not isinstance(z_scale, str):
         return Scale(survey.origin, survey.boxes, options.spatial_bandwidth, z_scale)
     return Scale(survey.origin, survey.boxes, *estimate_scale(cloud.x, cloud.y, cloud.z, cloud.gene, z_scale))
-
-
-def usable_prior(prior: Prior | None, options: Options, scale: Scale, census: Census) -> FittedPrior | None:
-    """The prior, fitted; or None if "auto" chose one that does not suit these molecules."""
-    if prior is None:
-        return None
-    boxes = list(census.samples.values())
-    if not any(prior.overlaps(box) for box in boxes):
-        problem = f"The prior {prior.name!r} does not overlap the molecules in {prior.coordinate_system!r}"
-        if options.prior_is_named:
-            raise ValueError(f"{problem}. Check its transformation and `coordinate_system`.")
-        logger.warning("%s; using transcripts alone.", problem)
-        return None
-    ambiguous = (meet(np.array([a]), b)[0] for a, b in combinations(boxes, 2))
-    if prior.column is None and not options.prior_is_named and any(ambiguous):
-        logger.warning("The samples overlap, so %r cannot show them all; using transcripts alone.", prior.name)
-        return None
-    return prior.fit(scale.boxes, scale.radius)
 
 
 def fit_model(

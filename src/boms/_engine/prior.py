@@ -1,11 +1,17 @@
 """What the engine asks of a prior, which tells it where nuclei lie. `boms._priors` has the kinds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
+from boms._engine.blocks import RowLoader
+from boms._method.alignment.picture import Picture
 from boms._method.geometry.boxes import Box
+from boms._method.geometry.grid import Grid
 from boms._method.nuclei.evidence import Evidence, Flows, Nuclei
 from boms._types import Floats, Ints
+
+Sketch = Callable[[], Picture]  # picklable, and reads only when it is called
 
 
 class PriorWindow(Protocol):
@@ -28,6 +34,18 @@ class FittedPrior(Protocol):
     def nucleus_radius(self) -> float | None:
         """A typical nucleus's radius, if the prior shows it."""
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it shows no nuclei at all."""
+
+    @property
+    def flaw(self) -> str | None:
+        """What makes it worse than none, in words that follow its name."""
+
+    @property
+    def sketch(self) -> Callable[[Grid], Sketch] | None:
+        """Its nuclei on a coarse grid; None if it cannot be out of place."""
+
     def window(self, box: Box, /) -> PriorWindow:
         """The share of the tile that covers `box`."""
 
@@ -38,9 +56,19 @@ class Prior(Protocol):
     name: str
     coordinate_system: str | None  # where it was placed against the molecules
     column: str | None  # the points column, if it is one
+    is_stain: bool
 
     def overlaps(self, box: Box, /) -> bool:
         """Whether the prior has data in `box`."""
 
     def fit(self, boxes: Sequence[Box], cell_radius: float, /) -> FittedPrior:
         """Learn the scale from `boxes` that hold tissue. `cell_radius` may be off by a factor of two."""
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """Further priors, the likeliest first: to fall back on, or a stain to see beside given nuclei."""
+
+    nuclei: Iterable[Prior] = ()
+    stains: Iterable[Prior] = ()
+    loaders_with: Callable[[str], Sequence[RowLoader]] | None = None  # loaders that also read this column of nuclei

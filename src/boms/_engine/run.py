@@ -13,11 +13,13 @@ from scipy import sparse
 from boms._engine import memory
 from boms._engine.blocks import Census, RowLoader, Summary, load_block, summary_of
 from boms._engine.checks import Check
+from boms._engine.choosing import Judge, match_tile, sketch_of_tile, without_wrong_regions
+from boms._engine.chosen import Chosen, Placed
 from boms._engine.executor import Executor, Graph, Handle, active_executor
-from boms._engine.parameters import Options, fit_model, measure_scale, usable_prior
-from boms._engine.prior import FittedPrior, Prior
+from boms._engine.parameters import Options, fit_model, measure_scale
+from boms._engine.prior import Alternatives, Prior
 from boms._engine.stitching import TileCells, claim_cells, contested_rows, settle_cells
-from boms._engine.survey import gather_survey
+from boms._engine.survey import gather_survey, unmoved_molecules
 from boms._engine.tiling import Occupancy, Squares, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
 from boms._log import logger
 from boms._method.geometry.boxes import meet, padded
@@ -41,7 +43,7 @@ class Segmentation:
     modes: list[Modes]
     census: Census
     model: Model
-    used_prior: bool
+    priors: list[str]  # the names of those that were used: nuclei, a stain, or both
     checks: dict[str, Check]
 
 
@@ -51,35 +53,60 @@ class Prepared(NamedTuple):
     blocks: list[Handle]
     census: Census
     model: Model
-    prior: FittedPrior | None
+    prior: Chosen | None
     squares: Squares
     occupancies: list[Occupancy]
+    checks: dict[str, Check]
 
 
-def prepare(executor: Executor, loaders: Sequence[RowLoader], options: Options, prior: Prior | None) -> Prepared:
+def prepare(
+    executor: Executor,
+    loaders: Sequence[RowLoader],
+    options: Options,
+    prior: Prior | None,
+    others: Alternatives | None = None,
+) -> Prepared:
     """The steps that segmenting and training share."""
     blocks, census = _load(executor, loaders)
     _check_census(census, options)
     survey = gather_survey(executor, blocks, census)
     graph = Graph()
     [scale] = executor.run(graph, [graph.add(measure_scale, survey, options, prior is not None)], "measuring")
-    fitted_prior = usable_prior(prior, options, scale, census)
+    checks: dict[str, Check] = {}
+    fitted_prior, others = None, others or Alternatives()
+    if prior is not None:
+        graph = Graph()
+        [molecules] = executor.run(graph, [graph.add(unmoved_molecules, survey)], "measuring")
+        given = options.spatial_bandwidth
+        radius = scale.radius if given is None else float(np.clip(scale.radius, given / 3, 3 * given))
+        judge = Judge(molecules, scale.boxes, census, radius, checks)
+        fitted_prior = judge.choose(prior, options.prior_is_named, others, both=options.refine)
+        column = fitted_prior and fitted_prior.parts[0].source.column
+        if column and column != prior.column and others.loaders_with is not None:
+            blocks.clear()
+            blocks, census = _load(executor, others.loaders_with(column))
     squares = Squares(scale.origin, scale.bandwidth(options, fitted_prior))
 
     graph = Graph()
     fit = graph.add(fit_model, survey, census, options, scale, squares.bandwidth, fitted_prior is not None)
     occupied = [graph.add(occupancy, block, squares, weight=1) for block in blocks]
     model, *occupancies = executor.run(graph, [fit, *occupied], "fitting")
-    return Prepared(blocks, census, model, fitted_prior, squares, occupancies)
+    return Prepared(blocks, census, model, fitted_prior, squares, occupancies, checks)
 
 
 def run(
-    loaders: Sequence[RowLoader], options: Options, prior: Prior | None = None, *, keep_modes: bool = False
+    loaders: Sequence[RowLoader],
+    options: Options,
+    prior: Prior | None = None,
+    others: Alternatives | None = None,
+    *,
+    keep_modes: bool = False,
 ) -> Segmentation:
     """Segment the rows that `loaders` give, one after the other."""
     executor = active_executor(options.n_jobs)
-    blocks, census, model, fitted_prior, squares, occupancies = prepare(executor, loaders, options, prior)
-    checks: dict[str, Check] = {}
+    blocks, census, model, fitted_prior, squares, occupancies, checks = prepare(
+        executor, loaders, options, prior, others
+    )
     tiles = plan_tiles(occupancies, squares, model.halo, options.tile_size)
     sizes = sizes_with_halos(tiles, model.halo)
     _check_work(sizes, census, model)
@@ -87,10 +114,16 @@ def run(
     if options.verbose:
         logger.info("%s molecules of %d genes; %s", f"{census.n_molecules:,}", census.n_genes, model.settings)
 
+    used = (
+        [_check_regions(executor, blocks, census, tiles, part, checks) for part in fitted_prior.parts]
+        if fitted_prior
+        else []
+    )
+    fitted_prior = Chosen(used) if used else None
     graph, settled = _tile_graph(blocks, census, tiles, model, fitted_prior, keep_modes, not executor.on_cluster)
     del occupancies
     parts = executor.run(graph, settled, "segmenting")
-    return _join(parts, tiles, census, model, fitted_prior is not None, checks)
+    return _join(parts, tiles, census, model, [part.source.name for part in used], checks)
 
 
 def _load(executor: Executor, loaders: Sequence[RowLoader]) -> tuple[list[Handle], Census]:
@@ -142,28 +175,49 @@ def _check_work(sizes: Floats, census: Census, model: Model) -> None:
         )
 
 
+def _pieces(
+    graph: Graph, blocks: list[Handle], census: Census, tiles: list[Tile], halo: float, keep_z: bool, consume: bool
+) -> list[list[TaskRef]]:
+    """For each tile, its molecules from each block."""
+    boxes = np.array([padded(tile.core, halo) for tile in tiles])
+    samples = np.array([tile.sample for tile in tiles], object)
+    pieces: list[list[TaskRef]] = [[] for _ in tiles]
+    for block, renumber, block_boxes in zip(blocks, census.renumberings, census.boxes, strict=True):
+        for sample, box in block_boxes.items():
+            reached = np.flatnonzero((samples == sample) & meet(boxes, box))
+            split = graph.add(split_block, block, renumber, sample, boxes[reached], keep_z, consume)
+            for number, index in enumerate(reached.tolist()):
+                pieces[index].append(graph.add(operator.getitem, split, number))
+    return pieces
+
+
+def _check_regions(
+    executor: Executor, blocks: list[Handle], census: Census, tiles: list[Tile], prior: Placed, checks: dict[str, Check]
+) -> Placed:
+    """A pass of its own, as the evidence for a region reaches further than a tile's halo."""
+    if prior.liking is None:
+        return prior
+    graph = Graph()
+    matches = [
+        graph.add(match_tile, List(*own), prior.liking, *sketch_of_tile(prior, tile.core), weight=tile.n_molecules)
+        for tile, own in zip(tiles, _pieces(graph, blocks, census, tiles, 0, False, False), strict=True)
+    ]
+    return without_wrong_regions(prior, executor.run(graph, matches, "checking"), checks)
+
+
 def _tile_graph(
     blocks: list[Handle],
     census: Census,
     tiles: list[Tile],
     model: Model,
-    prior: FittedPrior | None,
+    prior: Chosen | None,
     keep_modes: bool,
     consume: bool,
 ) -> tuple[Graph, list[TaskRef]]:
     graph = Graph()
     boxes = np.array([padded(tile.core, model.halo) for tile in tiles])
     samples = np.array([tile.sample for tile in tiles], object)
-    pieces: list[list[TaskRef]] = [[] for _ in tiles]
-    for block, renumber, block_boxes in zip(blocks, census.renumberings, census.boxes, strict=True):
-        for sample, box in block_boxes.items():
-            reached = np.flatnonzero((samples == sample) & meet(boxes, box))
-            split = graph.add(
-                split_block, block, renumber, sample, boxes[reached], model.settings.z_scale is not None, consume
-            )
-            for number, index in enumerate(reached.tolist()):
-                pieces[index].append(graph.add(operator.getitem, split, number))
-
+    pieces = _pieces(graph, blocks, census, tiles, model.halo, model.settings.z_scale is not None, consume)
     shared_model = graph.add(_as_is, model)  # as a task, it goes to each worker once and not with every tile
     contested: list[TaskRef] = []
     settled = []
@@ -183,7 +237,7 @@ def _as_is(model: Model) -> Model:
 
 
 def _join(
-    parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, used_prior: bool, checks: dict[str, Check]
+    parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, priors: list[str], checks: dict[str, Check]
 ) -> Segmentation:
     sizes = [len(part.centres) for part in parts]
     per_cell = {"sample": np.repeat(np.array([tile.sample for tile in tiles], object), sizes)}
@@ -210,4 +264,4 @@ def _join(
     matrix = sparse.vstack(counts, "csr")
     del counts
     release()
-    return Segmentation(cell, confidence, matrix, per_cell, modes, census, model, used_prior, checks)
+    return Segmentation(cell, confidence, matrix, per_cell, modes, census, model, priors, checks)

@@ -29,6 +29,7 @@ class Survey:
     cloud: Cloud
     origin: tuple[float, float]  # amid the first sample, which is not moved
     boxes: list[Box]  # where the molecules really lie
+    unmoved: list[Cloud]  # the same molecules in those places
 
 
 def gather_survey(executor: Executor, blocks: list[Handle], census: Census) -> Handle:
@@ -113,6 +114,7 @@ def _cut(block: Block, renumber: Renumbering, n_genes: int, windows: dict[str, F
 
 def _assemble(cuts: list[dict[str, Cloud]], windows: dict[str, Floats] | None) -> Survey:
     placed: list[Cloud] = []
+    unmoved: list[Cloud] = []
     boxes: list[Box] = []
     origin = None
     for sample in sorted({sample for cut in cuts for sample in cut}):
@@ -120,7 +122,8 @@ def _assemble(cuts: list[dict[str, Cloud]], windows: dict[str, Floats] | None) -
         cloud, ordered_x, ordered_y = _without_piles(cloud)
         (x, x_middle, x_kept), (y, y_middle, y_kept) = _close_gaps(cloud.x, ordered_x), _close_gaps(cloud.y, ordered_y)
         kept = x_kept & y_kept if (x_kept & y_kept).any() else x_kept
-        boxes += [cloud.take(kept).box] if windows is None else [tuple(box) for box in windows[sample].tolist()]
+        unmoved.append(replace(cloud, z=None).take(kept))
+        boxes += [unmoved[-1].box] if windows is None else [tuple(box) for box in windows[sample].tolist()]
         cloud = replace(cloud, x=x, y=y).take(kept)
         if origin is None:
             origin = x_middle, y_middle
@@ -130,7 +133,7 @@ def _assemble(cuts: list[dict[str, Cloud]], windows: dict[str, Floats] | None) -
             cloud = replace(cloud, x=x, y=cloud.y.astype(np.float64) - y_middle + origin[1])
         placed.append(cloud)
     assert origin is not None  # the input has gene molecules
-    return Survey(Cloud.join(placed), origin, boxes)
+    return Survey(Cloud.join(placed), origin, boxes, unmoved)
 
 
 def _width(ordered: Floats) -> float:
@@ -170,3 +173,7 @@ def _close_gaps(values: Floats, ordered: Floats) -> tuple[Floats, float, Bools]:
     shift = np.r_[0, np.cumsum(gaps[cuts] - width)]
     shift -= shift[np.searchsorted(ordered[cuts], middle)]
     return values - shift[island], float(middle), real[island]
+
+
+def unmoved_molecules(survey: Survey) -> Cloud:
+    return Cloud.join(survey.unmoved)

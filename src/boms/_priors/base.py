@@ -12,7 +12,7 @@ import pandas as pd
 from xarray import DataArray, DataTree
 
 from boms._elements.points.loaders import NucleusIds
-from boms._log import logger
+from boms._engine.prior import Sketch
 from boms._method.geometry.boxes import Box, bounds_of
 from boms._method.geometry.grid import ALIGNMENT, RADIUS, Grid, is_inside
 from boms._method.network.nuclei import drawn_as_stain
@@ -31,6 +31,7 @@ class Found(NamedTuple):
     centres: Floats
     covariances: Floats
     of_molecule: Ints
+    cell: Ints | None = None  # alike for the nuclei of one cell, in any block
 
     @classmethod
     def in_mask(cls, mask: Ints, grid: Grid, xy: Floats) -> "Found":
@@ -55,6 +56,7 @@ class Window:
         """The nuclei among and round the molecules, ordered by position."""
         centres: list[Floats] = [np.zeros((0, 2))]
         covariances: list[Floats] = [np.zeros((0, 3))]
+        cells: list[Ints] = []
         of_molecule = np.zeros(len(xy), np.int32)
         for core, grid, near in self._blocks(xy):
             positions = xy[near]
@@ -65,11 +67,14 @@ class Window:
             of_molecule[near[own]] = np.r_[0, np.cumsum(kept) + sum(map(len, centres))][codes]
             centres.append(found.centres[kept])
             covariances.append(found.covariances[kept])
+            cells += [] if found.cell is None else [found.cell[kept]]
         # A nucleus on the border of two blocks is found in both, with the very same numbers.
         both = np.column_stack([np.concatenate(centres), np.concatenate(covariances)])
-        distinct, position = np.unique(both, axis=0, return_inverse=True)
+        distinct, first, position = np.unique(both, axis=0, return_index=True, return_inverse=True)
         codes = np.r_[0, position.ravel() + 1].astype(np.int32)[of_molecule]
-        return Nuclei(distinct[:, :2].copy(), distinct[:, 2:].copy(), codes)
+        return Nuclei(
+            distinct[:, :2].copy(), distinct[:, 2:].copy(), codes, np.concatenate(cells)[first] if cells else None
+        )
 
     def flows(self, xy: Floats, ids: Ints | None = None) -> Flows:
         """The flows among and round the molecules."""
@@ -129,6 +134,12 @@ class Fitted:
     lattice: Grid
     bounds: Box | None  # of the prior's data
     cut: Callable[[Grid], Window] = Window
+    sketch: Callable[[Grid], Sketch] | None = None
+    flaw: str | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.bounds is None
 
     def window(self, box: Box) -> Window:
         """The share of one tile."""
@@ -144,12 +155,17 @@ class Prior(ABC):
     """A prior in the frame of a points element. The engine knows it as `boms._engine.prior.Prior`."""
 
     name: str
+    is_stain = False
     channel: str | int | None = None
     membrane_channel: str | int | None = None
     coordinate_system: str | None = None
     column: str | None = None
     column_ids: NucleusIds | None = None
     raster: DataArray | DataTree | None = None  # the element on whose grid results should be drawn
+
+    def __str__(self) -> str:
+        stains = " with ".join(repr(each) for each in (self.channel, self.membrane_channel) if each is not None)
+        return f"{self.name!r} (channel {stains})" if stains else repr(self.name)
 
     @property
     def columns(self) -> list[str]:
@@ -165,5 +181,4 @@ class Prior(ABC):
         """Learn the scale from `boxes` that hold tissue. `cell_radius` may be off by a factor of two."""
 
     def _blank(self, cell_radius: float) -> Fitted:
-        logger.warning("Found no nuclei in the prior %r where the molecules lie; using transcripts alone.", self.name)
         return Fitted(None, Grid((0.0, 0.0), cell_radius / RADIUS), None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import dask.dataframe as dd
 import numpy as np
@@ -12,8 +13,10 @@ from boms._elements.points.columns import each_partition
 from boms._elements.rasters.reading import Raster
 from boms._elements.runs.lookup import result_names
 from boms._elements.transforms import matrix_between, shared_system, shared_systems
+from boms._engine.prior import Alternatives
 from boms._log import logger
 from boms._method.geometry.boxes import bounds_of
+from boms._method.network.runtime import Network
 from boms._priors.base import Prior
 from boms._priors.channels import Channel, channel_names, may_be_flows, stain_channels, stain_images
 from boms._priors.column import ColumnPrior, interpret_column, marks_any
@@ -27,6 +30,85 @@ _NOT_OUTLINES = re.compile(r"expan|dilat", re.IGNORECASE)
 _NUCLEUS_COLUMN = re.compile(r"((overlaps|in|is)[_ ]?)?nucle(us|i|ar)([_ ]?(id|label)s?)?|cellcomp", re.IGNORECASE)
 
 
+@dataclass
+class Offer:
+    """The priors that a run may use, in the own frame of `points`. Each is made only when it is needed."""
+
+    sdata: SpatialData
+    points: dd.DataFrame
+    channel: Channel = None
+    membrane_channel: Channel = "auto"
+    coordinate_system: str | None = None
+    network: Network | None = None
+    made: dict[str, Prior] = field(default_factory=dict)
+
+    def candidates(self, prior: str | None) -> tuple[Prior | None, Alternatives]:
+        """The first choice, None if there is to be no prior or "auto" finds none; and the others."""
+        if prior is not None and not isinstance(prior, str):
+            raise TypeError(
+                f'`prior` must be the name of an element or points column, "auto" or None; got {type(prior).__name__}.'
+            )
+        if prior is None:
+            _refuse_channels(self.channel, self.membrane_channel, "`prior` is None")
+            return None, Alternatives()
+        wants_image = self.channel is not None or self.membrane_channel not in (None, "auto")
+        if prior != "auto":
+            named = self._make(prior)
+            beside = self._stain_names(True) if wants_image and prior not in self.sdata.images else []
+            return named, Alternatives(stains=map(self._make, beside))
+
+        # Asking for a channel is asking for an image.
+        nuclei = [] if wants_image else self._placed(_nucleus_names(self.sdata, self.points))
+        stains = self._stain_names(wants_image)
+        candidates = map(self._make, names := [*nuclei, *stains])
+        first = _first_with_data(candidates, self.points) if len(names) > 1 else next(candidates, None)
+        if first is None:
+            logger.info("Found no nuclei or nuclear stain; using transcripts alone. `prior` can name one.")
+            return None, Alternatives()
+        later = names[names.index(first.name) + 1 :]
+        return first, Alternatives(*(map(self._make, filter(later.__contains__, kind)) for kind in (nuclei, stains)))
+
+    def _placed(self, names: list[str]) -> list[str]:
+        return [name for name in names if _is_placed(self.sdata, self.points, name, self.coordinate_system)]
+
+    def _stain_names(self, is_wanted: bool) -> list[str]:
+        names = stain_images(self.sdata, self.channel)
+        if is_wanted and not names:
+            offered = {name: channel_names(image) for name, image in self.sdata.images.items()}
+            wanted = "a nuclear stain" if self.channel is None else f"the `channel` {self.channel!r}"
+            raise ValueError(f"No image has {wanted}. The images and their channels are: {offered}.")
+        if self.membrane_channel not in (None, "auto"):
+            with_membrane = stain_images(self.sdata, self.membrane_channel)
+            names = [name for name in names if name in with_membrane] or names
+        return self._placed(names)
+
+    def _make(self, name: str) -> Prior:
+        self.made[name] = self._new(name)
+        return self.made[name]
+
+    def _new(self, name: str) -> Prior:
+        sdata, points, channel, membrane = self.sdata, self.points, self.channel, self.membrane_channel
+        element = _element(sdata, name)
+        if element is None and name not in points.columns:
+            raise ValueError(
+                f"`prior`: nothing is named {name!r}. There are the images {list(sdata.images)}, the labels "
+                f"{list(sdata.labels)}, the shapes {list(sdata.shapes)} and the points columns {list(points.columns)}."
+            )
+        if element is None:
+            return ColumnPrior(name, points, interpret_column(points, name))
+
+        system = shared_system([points, element], self.coordinate_system)
+        matrix = matrix_between(element, points, system)
+        if name in sdata.shapes:
+            return ShapesPrior(name, element, matrix, system)
+        if name in sdata.labels:
+            return LabelsPrior(name, element, Raster(element, [0], matrix), system)
+        if channel is None and membrane in (None, "auto") and may_be_flows(element):
+            x_first = re.search(r"(?<![a-z])d?x$", str(channel_names(element)[0]), re.IGNORECASE)
+            return FlowPrior(name, element, Raster(element, [1, 0] if x_first else [0, 1], matrix), system)
+        return StainPrior(name, element, stain_channels(name, element, channel, membrane), matrix, system, self.network)
+
+
 def find_prior(
     sdata: SpatialData,
     points: dd.DataFrame,
@@ -36,34 +118,8 @@ def find_prior(
     membrane_channel: Channel = "auto",
     coordinate_system: str | None = None,
 ) -> Prior | None:
-    """The prior in the own frame of `points`; None if there is to be none, or if "auto" finds none."""
-    if prior is not None and not isinstance(prior, str):
-        raise TypeError(
-            f'`prior` must be the name of an element or points column, "auto" or None; got {type(prior).__name__}.'
-        )
-    if prior is None:
-        _refuse_channels(channel, membrane_channel, "`prior` is None")
-        return None
-    if prior != "auto":
-        return _named(sdata, points, prior, channel, membrane_channel, coordinate_system)
-
-    # Asking for a channel is asking for an image.
-    wants_image = channel is not None or membrane_channel not in (None, "auto")
-    names = [*([] if wants_image else _nucleus_names(sdata, points)), *stain_images(sdata, channel)]
-    if wants_image and not names:
-        offered = {name: channel_names(image) for name, image in sdata.images.items()}
-        wanted = "a nuclear stain" if channel is None else f"the `channel` {channel!r}"
-        raise ValueError(f"No image has {wanted}. The images and their channels are: {offered}.")
-    names = [name for name in names if _is_placed(sdata, points, name, coordinate_system)]
-    candidates = (_named(sdata, points, name, channel, membrane_channel, coordinate_system) for name in names)
-    chosen = _first_with_data(candidates, points) if len(names) > 1 else next(candidates, None)
-    if chosen is None:
-        logger.info("Found no nuclei or nuclear stain; using transcripts alone. `prior` can name one.")
-    else:
-        detail = "" if chosen.channel is None else f", channel {chosen.channel!r}"
-        detail += "" if chosen.membrane_channel is None else f" with {chosen.membrane_channel!r}"
-        logger.info("Using %r%s as the prior; prior=None uses transcripts alone.", chosen.name, detail)
-    return chosen
+    """The first choice alone, as yet unchecked."""
+    return Offer(sdata, points, channel, membrane_channel, coordinate_system).candidates(prior)[0]
 
 
 def _refuse_channels(channel: Channel, membrane_channel: Channel, reason: str) -> None:
@@ -74,38 +130,6 @@ def _refuse_channels(channel: Channel, membrane_channel: Channel, reason: str) -
 
 def _element(sdata: SpatialData, name: str) -> SpatialElement | None:
     return next((kind[name] for kind in (sdata.images, sdata.labels, sdata.shapes) if name in kind), None)
-
-
-def _named(
-    sdata: SpatialData, points: dd.DataFrame, name: str, channel: Channel, membrane: Channel, system: str | None
-) -> Prior:
-    element = _element(sdata, name)
-    if element is None and name not in points.columns:
-        raise ValueError(
-            f"`prior`: nothing is named {name!r}. There are the images {list(sdata.images)}, the labels "
-            f"{list(sdata.labels)}, the shapes {list(sdata.shapes)} and the points columns {list(points.columns)}."
-        )
-    if name not in sdata.images:
-        _refuse_channels(channel, membrane, f"the prior {name!r} is not an image")
-    if element is None:
-        return ColumnPrior(name, points, interpret_column(points, name))
-
-    system = shared_system([points, element], system)
-    matrix = matrix_between(element, points, system)
-    if name in sdata.shapes:
-        return ShapesPrior(name, element, matrix, system)
-    if name in sdata.labels:
-        return LabelsPrior(name, element, Raster(element, [0], matrix), system)
-
-    channels = channel_names(element)
-    if channel is None and membrane in (None, "auto") and may_be_flows(element):
-        x_first = re.search(r"(?<![a-z])d?x$", str(channels[0]), re.IGNORECASE)
-        return FlowPrior(name, element, Raster(element, [1, 0] if x_first else [0, 1], matrix), system)
-    positions = stain_channels(name, element, channel, membrane)
-    stain = StainPrior(name, element, Raster(element, positions, matrix), system)
-    stain.channel = channels[positions[0]]
-    stain.membrane_channel = channels[positions[1]] if len(positions) > 1 else None
-    return stain
 
 
 def _nucleus_names(sdata: SpatialData, points: dd.DataFrame) -> list[str]:

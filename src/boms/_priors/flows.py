@@ -1,6 +1,7 @@
 """An image of flows, such as Cellpose's, as the prior."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -34,7 +35,15 @@ class FlowPrior(RasterPrior):
             if len(areas):
                 radius = masks.typical_radius(areas) * lattice.pixel
         lattice = lattice_for(enclose(boxes), radius)
-        return self._fitted(radius, lattice, lambda grid, cutout: FlowWindow(grid, cutout, length))
+        return self._fitted(
+            radius, lattice, lambda grid, cutout: FlowWindow(grid, cutout, length), partial(_sinks, length)
+        )
+
+
+def _sinks(length: float, cutout: Cutout, grid: Grid) -> Floats:
+    """How much the flows gather in each pixel."""
+    vectors = FlowWindow(grid, cutout, length)._vectors(grid, np.zeros((0, 2)), None)
+    return -np.gradient(vectors[..., 0], axis=1) - np.gradient(vectors[..., 1], axis=0)
 
 
 class FlowWindow(RasterWindow):

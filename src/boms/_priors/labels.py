@@ -6,7 +6,7 @@ import numpy as np
 
 from boms._elements.rasters.reading import Cutout
 from boms._method.geometry.boxes import Box, enclose
-from boms._method.geometry.grid import RADIUS, Grid, lattice_for, values_at
+from boms._method.geometry.grid import RADIUS, Grid, lattice_for, shrink, values_at
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found
 from boms._priors.raster import RasterPrior, RasterWindow
@@ -25,10 +25,19 @@ class LabelsPrior(RasterPrior):
             areas.extend(np.bincount(masks.separate_objects(labels).ravel())[1:] * cutout.placement.pixel**2)
             values.extend(np.unique(labels[labels > 0]))
         # Samples can miss every nucleus of a mask that has few; the tiles will not.
-        radius = masks.typical_radius(np.array(areas)) if areas else cell_radius / 2
+        radius = masks.nucleus_radius(np.array(areas), cell_radius)
         binary = len(set(values)) == 1
-        lattice = lattice_for(enclose(boxes), radius)
-        return self._fitted(radius, lattice, lambda grid, cutout: LabelsWindow(grid, cutout, binary), detail=2)
+        lattice = lattice_for(enclose(boxes), radius or cell_radius / 2)
+        return self._fitted(
+            radius, lattice, lambda grid, cutout: LabelsWindow(grid, cutout, binary), _interiors, detail=2
+        )
+
+
+def _interiors(cutout: Cutout, grid: Grid) -> Floats:
+    """The share of each pixel that lies in an object, less the borders between objects that touch."""
+    (labels,), corner = cutout.read(grid.box)
+    fine = cutout.placement.nearest(labels, corner, grid.scaled(3))
+    return shrink(masks.parted(fine), 3, 3)
 
 
 class LabelsWindow(RasterWindow):

@@ -1,18 +1,21 @@
 """What the priors that are images or labels share: patches to learn from, and a window of pixels."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
 from xarray import DataArray, DataTree
 
 from boms._elements.rasters.reading import Cutout, Raster
+from boms._engine.prior import Sketch
+from boms._method.alignment.picture import Picture
 from boms._method.geometry.boxes import Box, intersection
 from boms._method.geometry.grid import RADIUS, Grid
 from boms._priors.base import Fitted, Prior, Window
-from boms._types import Numbers
+from boms._types import Floats, Numbers
 
-_PATCH = 28  # side of a sample, in cell radii
+_PATCH = 20  # side of a sample, in cell radii
 N_PATCHES = 16
 _MAX_PATCHES_TRIED = 96
 _FAINT = 0.15  # a sample with less than this share of the second best one's contrast is left out
@@ -25,16 +28,31 @@ class RasterPrior(Prior):
     def overlaps(self, box: Box) -> bool:
         return self.pixels.placement.overlaps(box)
 
-    def _fitted(self, radius: float, lattice: Grid, make: Callable[[Grid, Cutout], Window], detail: int = 1) -> Fitted:
-        """`detail` is the number of image pixels wanted along a working pixel."""
+    def _fitted(
+        self,
+        radius: float | None,
+        lattice: Grid,
+        make: Callable[[Grid, Cutout], Window],
+        draw: Callable[[Cutout, Grid], Floats],
+        detail: int = 1,
+        drawn: Raster | None = None,
+    ) -> Fitted:
+        """`detail` is the image pixels wanted along a working pixel. `draw` makes a coarse picture of `drawn`."""
         level = self.pixels.level_for(lattice.pixel / detail)
-        return Fitted(radius, lattice, self.pixels.bounds, lambda grid: make(grid, level.cut(grid.box, grid.pixel)))
+
+        def sketch(grid: Grid) -> Sketch:
+            cutout = (drawn or self.pixels).level_for(grid.pixel / 2).cut(grid.box, grid.pixel)
+            return partial(_picture, draw, cutout, grid)
+
+        return Fitted(
+            radius, lattice, self.pixels.bounds, lambda grid: make(grid, level.cut(grid.box, grid.pixel)), sketch
+        )
 
     def _centred_on_image(self, box: Box) -> bool:
         return bool(self.pixels.placement.holds(np.reshape(box, (2, 2)).mean(axis=0, keepdims=True))[0])
 
     def _contrast(self, pixels: Numbers) -> float:
-        return float(np.nan_to_num(pixels[::3, ::3], posinf=0, neginf=0).std(dtype=float))
+        return float(np.nan_to_num(pixels[::5, ::5], posinf=0, neginf=0).std(dtype=float))
 
     def _samples(self, boxes: Sequence[Box], cell_radius: float) -> list[tuple[Box, Cutout]]:
         """A few patches, in memory, that show something."""
@@ -59,6 +77,10 @@ class RasterPrior(Prior):
                 break
         least = _FAINT * sorted(contrasts)[-2:][0] if contrasts else 0
         return [sample for sample, contrast in zip(samples, contrasts, strict=True) if contrast >= least][:N_PATCHES]
+
+
+def _picture(draw: Callable[[Cutout, Grid], Floats], cutout: Cutout, grid: Grid) -> Picture:
+    return Picture(draw(cutout, grid), cutout.placement.covers(grid))
 
 
 def _patches(boxes: Sequence[Box], side: float) -> Iterator[Box]:

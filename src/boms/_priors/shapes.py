@@ -1,19 +1,29 @@
 """Outlines or circles of nuclei as the prior."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import shapely
 from geopandas import GeoDataFrame
 
+from boms._codes import encode_ids
+from boms._engine.prior import Sketch
+from boms._kernels.raster import paint_ellipses
 from boms._log import logger
+from boms._method.alignment.picture import Picture
 from boms._method.geometry.boxes import Box, enclose, meet, padded
 from boms._method.geometry.containment import containing_shape
-from boms._method.geometry.grid import RADIUS, Grid, lattice_for
+from boms._method.geometry.grid import RADIUS, Grid, lattice_for, shrink
 from boms._method.geometry.polygons import apply_matrix, rasterize, transformed_bounds
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found, Prior, Window
 from boms._types import Floats, Ints, Objects
+from boms._vendors import plain
+
+_MARKER = 0.35  # in cell radii: the size given to shapes that only mark centres
+_SAME_CELL = 2  # in cell radii: nuclei with one id are one cell's if this near each other, and never thrice as far
+_MOST_NUCLEI = 16  # an id that more nuclei share names a class or a field, not a cell
 
 
 class ShapesPrior(Prior):
@@ -28,46 +38,86 @@ class ShapesPrior(Prior):
             logger.info("Skipping %d shapes of %r that have no size or position.", (~usable).sum(), name)
         self.geometries, self.radii = geometries[usable], radii[usable]
         self.boxes = transformed_bounds(matrix, own[usable])
+        self.cell_ids = _cell_ids(shapes)[usable]
 
     def overlaps(self, box: Box) -> bool:
         return bool(meet(self.boxes, box).any())
 
     def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
-        areas = (shapely.area(self.geometries) + np.pi * self.radii**2) * abs(np.linalg.det(self.matrix[:2, :2]))
+        scale = np.sqrt(abs(np.linalg.det(self.matrix[:2, :2])))
+        areas = (shapely.area(self.geometries) + np.pi * self.radii**2) * scale**2
         if not len(areas):
             return self._blank(cell_radius)
-        radius = masks.typical_radius(areas) if areas.any() else cell_radius / 2
-        # Circles may be mere markers of centres, too small to set the scale of the grid.
-        lattice = lattice_for(enclose(boxes), max(radius, cell_radius / 4))
-        bounds = enclose(self.boxes)
-        tree = shapely.STRtree(shapely.box(*self.boxes.T))
+        radius = masks.nucleus_radius(areas, cell_radius)
+        geometries, radii, corners = self.geometries, self.radii, self.boxes.reshape(-1, 2, 2)
+        centres, halves = corners.mean(axis=1), (corners[:, 1] - corners[:, 0]) / 2
+        if radius is None and np.median(halves) < _MARKER * cell_radius:
+            geometries, radii = shapely.centroid(geometries), np.full(len(radii), _MARKER * cell_radius / scale)
+            halves = np.full_like(halves, _MARKER * cell_radius)
+        cells = _cells(centres, self.cell_ids, _SAME_CELL * cell_radius)
+        lattice = lattice_for(enclose(boxes), radius or cell_radius / 2)
+        tree = shapely.STRtree(shapely.box(*(centres - halves).T, *(centres + halves).T))
+
+        def within(grid: Grid) -> Ints:
+            return np.sort(tree.query(shapely.box(*grid.box)))
 
         def cut(grid: Grid) -> Window:
-            near = np.sort(tree.query(shapely.box(*grid.box)))
-            return ShapesWindow(grid, self.geometries[near], self.radii[near], self.matrix)
+            near = within(grid)
+            return ShapesWindow(grid, geometries[near], radii[near], cells[near], self.matrix)
 
-        return Fitted(radius, lattice, padded(bounds, 3 * RADIUS * lattice.pixel), cut)
+        def sketch(grid: Grid) -> Sketch:
+            near = within(grid)
+            return partial(_picture, centres[near], halves[near], grid)
+
+        return Fitted(radius, lattice, padded(enclose(self.boxes), 3 * RADIUS * lattice.pixel), cut, sketch)
+
+
+def _cell_ids(shapes: GeoDataFrame) -> Ints:
+    """Codes of the column `cell_id`, else of the index; 0 for none."""
+    column = next((name for name in shapes.columns if plain(str(name)) == "cellid"), None)
+    if column is not None:
+        return encode_ids(shapes[column])[0]
+    return np.zeros(len(shapes), np.int32) if shapes.index.is_unique else encode_ids(shapes.index)[0]
+
+
+def _cells(centres: Floats, ids: Ints, gap: float) -> Ints:
+    """A number for each nucleus, alike for those of one cell."""
+    cells = np.arange(len(ids))
+    shared = np.flatnonzero((ids > 0) & (np.bincount(ids)[ids] > 1))
+    groups = masks.split_distant(centres[shared], ids[shared], gap)
+    few = np.bincount(groups)[groups] <= _MOST_NUCLEI
+    cells[shared[few]] = -groups[few]
+    return cells
+
+
+def _picture(centres: Floats, halves: Floats, grid: Grid) -> Picture:
+    """Each shape as the ellipse in its bounding box, which is all that a coarse grid can show."""
+    fine = grid.scaled(3)
+    xx, yy = ((halves / fine.pixel / 2) ** 2 + 0.1).T
+    mask = paint_ellipses((centres - fine.box[:2]) / fine.pixel, np.column_stack([xx, 0 * xx, yy]), *fine.shape)
+    return Picture(shrink(masks.parted(mask), 3, 3), np.ones(grid.shape, bool))
 
 
 class ShapesWindow(Window):
-    def __init__(self, extent: Grid, geometries: Objects, radii: Floats, matrix: Floats) -> None:
+    def __init__(self, extent: Grid, geometries: Objects, radii: Floats, cells: Ints, matrix: Floats) -> None:
         super().__init__(extent)
-        self.geometries, self.radii, self.matrix = geometries, radii, matrix
+        self.geometries, self.radii, self.cells, self.matrix = geometries, radii, cells, matrix
 
-    def _polygons(self) -> Objects:
-        """Valid polygons in the points' frame. They are copies, as other tiles use the same shapes."""
+    def _polygons(self) -> tuple[Objects, Ints]:
+        """Valid polygons in the points' frame, and their cells. They are copies, as other tiles use the same shapes."""
         polygons = self.geometries.copy()
         circle = shapely.get_type_id(polygons) == shapely.GeometryType.POINT
         polygons[circle] = shapely.buffer(polygons[circle], self.radii[circle])
         polygons = shapely.transform(polygons, lambda xy: apply_matrix(self.matrix, xy))
         broken = ~shapely.is_valid(polygons)
         polygons[broken] = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
-        return polygons[shapely.area(polygons) > 0]
+        kept = shapely.area(polygons) > 0
+        return polygons[kept], self.cells[kept]
 
     def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
-        polygons = self._polygons()
-        return Found(*masks.polygon_moments(polygons), containing_shape(xy, polygons, np.zeros(len(polygons))))
+        polygons, cells = self._polygons()
+        return Found(*masks.polygon_moments(polygons), containing_shape(xy, polygons, np.zeros(len(polygons))), cells)
 
     def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
-        polygons = self._polygons()
+        polygons, _ = self._polygons()
         return rasterize(polygons, np.arange(len(polygons)) + 1, grid.box[:2], grid.pixel, grid.shape)

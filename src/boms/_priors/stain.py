@@ -1,29 +1,31 @@
 """A nuclear stain, and maybe a membrane stain, as the prior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from xarray import DataArray, DataTree
 
-from boms._elements.rasters.reading import Cutout
-from boms._method.geometry.boxes import Box, enclose, intersection, padded
+from boms._elements.rasters.reading import Cutout, Raster
+from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid, lattice_for
 from boms._method.network.architecture import STRIDE
 from boms._method.network.inputs import STAIN_DETAIL, brightness_levels
 from boms._method.network.nuclei import NUCLEUS_RADIUS, nuclei_in, shows_nuclei
 from boms._method.network.runtime import Network
 from boms._method.network.weights import bundled_weights
-from boms._method.nuclei import masks
+from boms._method.nuclei.blobs import ScaleSpace
 from boms._method.nuclei.evidence import Evidence, Stains
 from boms._priors.base import Fitted, Found
+from boms._priors.channels import channel_names
 from boms._priors.raster import RasterPrior, RasterWindow
 from boms._types import Floats, Ints
 
-_MEASURED = 6  # patches on which nuclei are measured,
-_PATCH_PIXELS = 72  # and the most of the network's pixels along each
-_ROUNDS = 3
-_SETTLED = 1.3  # the network measures nuclei well within this factor of the size that it expects
+_MEASURED = 10  # patches on which nuclei are measured
+_PIXELS_PER_RADIUS = 9  # of a cell, in those patches
 _LEAST_CONTRAST = 3  # of nuclei over the noise between neighbouring pixels
+_LEAST_SHARPNESS = 0.335  # about a blur of 3 um, beyond which a stain does more harm than good; real ones have 0.45 up
 
 
 @dataclass(frozen=True)
@@ -42,43 +44,57 @@ class Levels:
         shown = [plane for plane, bright in zip(planes, self.bright, strict=True) if bright]
         return Stains(shown, shows_nuclei(planes[0]) & (cutout.placement.covers(grid) > 0))
 
+    def nuclear(self, cutout: Cutout, grid: Grid) -> Floats:
+        return (cutout.resample(grid)[0] - self.dark[0]) / self.bright[0]
+
 
 class StainPrior(RasterPrior):
+    is_stain = True
+
+    def __init__(
+        self,
+        name: str,
+        image: DataArray | DataTree,
+        positions: Sequence[int],
+        matrix: Floats,
+        system: str,
+        network: Network | None = None,
+    ) -> None:
+        """`positions` are those of the nuclear stain and maybe the membrane stain among the image's channels."""
+        super().__init__(name, image, Raster(image, positions, matrix), system)
+        self.nuclear, self.network = Raster(image, positions[:1], matrix), network
+        names = channel_names(image)
+        self.channel, self.membrane_channel = names[positions[0]], names[positions[1]] if positions[1:] else None
+
     def fit(self, boxes: Sequence[Box], cell_radius: float) -> Fitted:
-        samples = self._samples(boxes, cell_radius)
-        lattice = lattice_for(enclose(boxes), cell_radius / 2)
-        patches = [cutout.resample(lattice.over(box))[:, ::2, ::2] for box, cutout in samples]
+        lattice = Grid(enclose(boxes)[:2], cell_radius / _PIXELS_PER_RADIUS)
+        patches = [cutout.resample(_inside(lattice, box)) for box, cutout in self._samples(boxes, cell_radius)]
         if not patches:
             return self._blank(cell_radius)
-        pixels = np.concatenate([patch.reshape(len(patch), -1) for patch in patches], axis=1)
+        pixels = np.concatenate([patch[:, ::2, ::2].reshape(len(patch), -1) for patch in patches], axis=1)
         levels = Levels(*zip(*map(brightness_levels, pixels), strict=True))
-        noise = np.median(np.concatenate([np.abs(np.diff(patch[0])).ravel() for patch in patches]))
-        radius = None
-        if levels.bright[0] > _LEAST_CONTRAST * noise:
-            radius = _nucleus_radius(samples[:_MEASURED], levels, enclose(boxes), 0.65 * cell_radius)
-        if radius is None:
+        if levels.bright[0] <= _LEAST_CONTRAST * _noise([patch[0] for patch in patches]):
             return self._blank(cell_radius)
-        return self._fitted(
-            radius, lattice_for(enclose(boxes), radius), lambda grid, cutout: StainWindow(grid, cutout, levels)
-        )
+        space = ScaleSpace([(patch[0] - levels.dark[0]) / levels.bright[0] for patch in patches[:_MEASURED]])
+        if space.sharpness < _LEAST_SHARPNESS:
+            return Fitted(None, lattice, self.pixels.bounds, flaw="is too blurred to show single nuclei")
+        if (radius := space.radius) is None:
+            return self._blank(cell_radius)
+        radius *= lattice.pixel
+        make = partial(StainWindow, levels=levels, network=self.network)
+        return self._fitted(radius, lattice_for(enclose(boxes), radius), make, levels.nuclear, drawn=self.nuclear)
 
 
-def _nucleus_radius(samples: Sequence[tuple[Box, Cutout]], levels: Levels, tissue: Box, radius: float) -> float | None:
-    """The network finds nuclei of about the right size even when set to half or twice that, so repeating converges."""
-    network = Network(bundled_weights())
-    for _ in range(_ROUNDS):
-        lattice, areas = lattice_for(tissue, radius), []
-        for box, cutout in samples:
-            x, y = np.reshape(box, (2, 2)).mean(axis=0)
-            middle = intersection(box, padded((x, y, x, y), _PATCH_PIXELS / 2 * radius / NUCLEUS_RADIUS)) or box
-            stains = levels.stains(cutout, _for_network(lattice.over(middle)))
-            areas.extend(np.bincount(nuclei_in(network, stains).ravel())[1:])
-        if not areas:
-            return None
-        expected, radius = radius, masks.typical_radius(np.array(areas)) * lattice.pixel
-        if 1 / _SETTLED < radius / expected < _SETTLED:
-            break
-    return radius
+def _inside(lattice: Grid, box: Box) -> Grid:
+    """The pixels under `box`, without the padding of `Grid.over`."""
+    (top, bottom), (left, right) = (ends.tolist() for ends in lattice.pixel_of(np.reshape(box, (2, 2))))
+    return replace(lattice, start=(left, top), shape=(max(bottom - top, 1), max(right - left, 1)))
+
+
+def _noise(patches: Sequence[Floats]) -> float:
+    """The usual difference between pixels that are too far apart to share their noise."""
+    steps = np.concatenate([np.abs(np.diff(patch[::4, ::2])).ravel() for patch in patches])
+    return float(np.median(steps)) if len(steps) else np.inf
 
 
 def _for_network(grid: Grid) -> Grid:
@@ -91,17 +107,23 @@ def _for_network(grid: Grid) -> Grid:
 
 
 class StainWindow(RasterWindow):
-    def __init__(self, extent: Grid, cutout: Cutout, levels: Levels) -> None:
+    def __init__(self, extent: Grid, cutout: Cutout, levels: Levels, network: Network | None) -> None:
         super().__init__(extent, cutout)
-        self.levels = levels
+        self.levels, self.network = levels, network
+        self._masks: dict[Grid, Ints] = {}  # from `flows`, for the `nuclei` that a tile asks for next
 
     def evidence(self, xy: Floats, ids: Ints | None = None) -> Evidence:
+        self._masks.clear()
         return Evidence(None, lambda grid: self.levels.stains(self.cutout, grid))
 
     def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
-        coarse = _for_network(grid)
-        mask = nuclei_in(Network(bundled_weights()), self.levels.stains(self.cutout, coarse))
-        return mask[grid.slices_in(coarse.scaled(STAIN_DETAIL))]
+        if grid not in self._masks:
+            coarse = _for_network(grid)
+            mask = nuclei_in(self.network or Network(bundled_weights()), self.levels.stains(self.cutout, coarse))
+            self._masks[grid] = mask[grid.slices_in(coarse.scaled(STAIN_DETAIL))]
+        return self._masks[grid]
 
     def _find(self, grid: Grid, xy: Floats, ids: Ints | None) -> Found:
-        return Found.in_mask(self._mask(grid, xy, ids), grid, xy)
+        mask = self._mask(grid, xy, ids)
+        del self._masks[grid]
+        return Found.in_mask(mask, grid, xy)

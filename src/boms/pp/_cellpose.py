@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from boms._checks import NAME, POSITIVE, check, check_new_name, integer
 from boms._elements.lookup import element_names, require_sdata
-from boms._elements.rasters.reading import Raster, pyramid
+from boms._elements.rasters.reading import pyramid
 from boms._elements.rasters.tiled import CompressedChunks, Stitcher, relative
 from boms._elements.runs.ownership import independent_copy
 from boms._log import logger
@@ -154,8 +154,8 @@ def _load_model(model: Any, gpu: bool, whole_cells: bool) -> Any:
 
 
 def _nucleus_diameter(name: str, image: Any, channel: int) -> float:
-    pixels = Raster(image, [channel], np.eye(3))
-    radius = StainPrior(name, image, pixels, "").fit([pixels.bounds], _GUESSED_CELL_RADIUS).nucleus_radius
+    stain = StainPrior(name, image, [channel], np.eye(3), "")
+    radius = stain.fit([stain.pixels.bounds], _GUESSED_CELL_RADIUS).nucleus_radius
     if radius is None:
         raise ValueError(f"Found no nuclei in {name!r} to measure. Check `channel`, or give their `diameter`.")
     return 2 * radius

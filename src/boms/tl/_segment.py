@@ -4,7 +4,8 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import chain
 
 from spatialdata import SpatialData
 
@@ -17,13 +18,14 @@ from boms._elements.runs.ownership import independent_copy, put_results, replace
 from boms._elements.runs.summary import share_in_cells
 from boms._elements.transforms import shared_system
 from boms._elements.units import find_microns_per_unit
+from boms._engine.blocks import RowLoader
 from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._log import logger
 from boms._method.network.runtime import Network
 from boms._method.network.weights import read_weights
 from boms._priors.channels import stain_images
-from boms._priors.choice import find_prior
+from boms._priors.choice import Offer
 
 
 def segment(
@@ -81,9 +83,11 @@ def segment(
         what the columns of a Xenium, MERSCOPE or CosMx table imply, else unknown.
     prior
         What shows the nuclei: a stain image, a flow image, a labels or shapes element, or a points column of nucleus
-        ids. ``"auto"`` takes what is named as nuclei, DAPI or Hoechst, and says which. None uses transcripts alone.
+        ids. ``"auto"`` takes what is named as nuclei, DAPI or Hoechst, and says which; of nuclei and a stain, both.
+        None uses transcripts alone. A prior is checked against the molecules: a small shift is corrected, and one that
+        does not match is left out or, if it was named, refused.
     channel
-        The nuclear stain's channel in the image.
+        The nuclear stain's channel in the image. Beside a named `prior` that is no image, the stain is used too.
     membrane_channel
         A membrane stain's channel in the same image. ``"auto"`` takes one that is named as such, and None uses none.
     model
@@ -172,18 +176,15 @@ def segment(
     if coordinate_system is not None:
         shared_system(elements, coordinate_system)
     earlier = replaceable_run(sdata, key_added, points_keys, overwrite)
-    chosen = find_prior(
-        sdata,
-        elements[0],
-        prior,
-        channel=channel,
-        membrane_channel=membrane_channel,
-        coordinate_system=coordinate_system,
-    )
+    offer = Offer(sdata, elements[0], channel, membrane_channel, coordinate_system, options.network)
+    first, others = offer.candidates(prior)
     selection = Selection(feature_key, count_key, min_qv, exclude, mask_key, sample_key, z_scale)
-    loaders = loaders_of(elements, selection, coordinate_system, chosen.column_ids if chosen else None)
+    loaders = loaders_of(elements, selection, coordinate_system, first.column_ids if first else None)
 
-    found = run([loader for each in loaders for loader in each], options, chosen)
+    def loaders_with(column: str) -> list[RowLoader]:
+        return list(chain(*loaders_of(elements, selection, coordinate_system, offer.made[column].column_ids)))
+
+    found = run(list(chain(*loaders)), options, first, replace(others, loaders_with=loaders_with))
     census, settings = found.census, found.model.settings
     count_keys = {each[0].reader.count_key for each in loaders}
     if census.n_molecules + census.n_controls > census.n_rows - census.n_invalid_rows:
@@ -195,17 +196,19 @@ def segment(
             "the molecules are only background."
         )
 
-    chosen = chosen if found.used_prior else None
+    used = [offer.made[name] for name in found.priors]
+    chosen, stain = (used[0], used[-1]) if used else (None, None)
+    systems = {each.coordinate_system for each in used} - {None}
     params = {
         "points_key": points_keys[0] if len(points_keys) == 1 else points_keys,
         "feature_key": loaders[0][0].reader.feature_key,
         "count_key": count_keys.pop() if len(count_keys) == 1 else count_key,
         "microns_per_unit": options.microns_per_unit,
         "prior": chosen and chosen.name,
-        "channel": chosen and chosen.channel,
-        "membrane_channel": chosen and chosen.membrane_channel,
+        "channel": stain and stain.channel,
+        "membrane_channel": stain and stain.membrane_channel,
         "model": None if model is None else os.fspath(model),
-        "coordinate_system": (chosen and chosen.coordinate_system) or coordinate_system,
+        "coordinate_system": systems.pop() if len(systems) == 1 else coordinate_system,
         **asdict(settings),
         "min_qv": min_qv,
         "exclude": exclude if exclude is None or isinstance(exclude, str) else list(excluded_names(exclude)) or None,

@@ -13,6 +13,7 @@ from boms._method.network.inputs import STAIN_DETAIL, network_inputs
 from boms._method.network.prediction import Prediction
 from boms._method.network.runtime import Network
 from boms._method.nuclei.evidence import Nuclei, Stains
+from boms._method.nuclei.masks import parted
 from boms._types import Bools, Floats, Ints
 
 NUCLEUS_RADIUS = 3.0  # of a typical nucleus, in the network's pixels
@@ -30,10 +31,7 @@ def drawn_as_stain(nuclei: Nuclei, grid: Grid) -> Stains:
     covariances += np.outer(np.where(is_marker, (0.8 * NUCLEUS_RADIUS * STAIN_DETAIL) ** 2 / 4, 0.1), [1, 0, 1])
     centres = np.round((nuclei.centres - grid.box[:2]) / fine, 4)  # so that every tile draws the very same pixels
     mask = paint_ellipses(centres, covariances, *np.multiply(grid.shape, STAIN_DETAIL))
-    drawn = mask > 0
-    drawn[1:] &= (mask[1:] == mask[:-1]) | (mask[:-1] == 0)
-    drawn[:, 1:] &= (mask[:, 1:] == mask[:, :-1]) | (mask[:, :-1] == 0)
-    stain = drawn.astype(np.float32)
+    stain = parted(mask).astype(np.float32)
     return Stains([stain], shows_nuclei(stain))
 
 

@@ -7,7 +7,9 @@ from scipy.spatial import KDTree
 from skimage import measure, segmentation
 
 from boms._method.geometry.grid import RADIUS, Grid
-from boms._types import Floats, Ints, Numbers, Objects
+from boms._types import Bools, Floats, Ints, Numbers, Objects
+
+SMALLEST_NUCLEUS = 0.2  # in cell radii
 
 
 def moments(xy: Numbers, codes: Ints, n: int) -> tuple[Ints, Floats, Floats]:
@@ -61,6 +63,22 @@ def typical_radius(areas: Numbers) -> float:
     """The median radius, weighted by radius so that neither many specks nor a few merged nuclei decide it."""
     radii = np.sqrt(areas / np.pi)
     return float(np.quantile(radii, 0.5, weights=radii, method="inverted_cdf"))
+
+
+def nucleus_radius(areas: Numbers, cell_radius: float) -> float | None:
+    """The typical radius, or None if the objects only mark centres: they are tiny, or all of one size."""
+    if not areas.any() or (len(areas) > 1 and np.ptp(areas) < 1e-6 * areas.max()):
+        return None
+    radius = typical_radius(areas)
+    return radius if radius > SMALLEST_NUCLEUS * cell_radius else None
+
+
+def parted(mask: Numbers) -> Bools:
+    """The pixels of a mask's objects, with a gap between those that touch."""
+    inside = mask > 0
+    inside[1:] &= (mask[1:] == mask[:-1]) | (mask[:-1] <= 0)
+    inside[:, 1:] &= (mask[:, 1:] == mask[:, :-1]) | (mask[:, :-1] <= 0)
+    return inside
 
 
 def split_distant(xy: Floats, ids: Numbers, gap: float) -> Ints:

@@ -41,7 +41,9 @@ def assign(votes: Votes, centres: Centres, nuclei: Nuclei | None, frame: Frame) 
         anchors[2] = depth[1:]
         owner = _owners(position, anchors, nuclei.covariances / frame.unit**2)
         position, peak, owner = position[:, owner >= 0], peak[owner >= 0], owner[owner >= 0]
-        label = np.r_[1 : n + 1, np.where(owner > 0, owner, label[: len(owner)] + n)].astype(np.int32)
+        leaders = nuclei.leaders
+        label = np.r_[leaders[1:], np.where(owner > 0, leaders[owner], label[: len(owner)] + n)].astype(np.int32)
+        in_nucleus = leaders.take(in_nucleus)
         position, peak = np.hstack([anchors, position]), np.r_[np.ones(n, np.float32), peak]
         has_nucleus = np.arange(len(peak)) < n
     elif nuclei is not None:

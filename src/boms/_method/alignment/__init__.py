@@ -1,0 +1,1 @@
+"""Whether the nuclei of a prior lie where the molecules say that they do."""
