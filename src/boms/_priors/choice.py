@@ -66,7 +66,10 @@ class Offer:
             logger.info("Found no nuclei or nuclear stain; using transcripts alone. `prior` can name one.")
             return None, Alternatives()
         later = names[names.index(first.name) + 1 :]
-        return first, Alternatives(*(map(self._make, filter(later.__contains__, kind)) for kind in (nuclei, stains)))
+        return first, Alternatives(
+            (self._make(name) for name in later if name in nuclei),
+            (self._make(name) for name in later if name in stains),
+        )
 
     def _placed(self, names: list[str]) -> list[str]:
         return [name for name in names if _is_placed(self.sdata, self.points, name, self.coordinate_system)]

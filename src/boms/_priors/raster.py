@@ -90,12 +90,15 @@ def _patches(boxes: Sequence[Box], side: float) -> Iterator[Box]:
     corners = np.array(sorted(boxes)).reshape(-1, 2, 2)
     sizes = corners[:, 1] - corners[:, 0]
     counts = np.maximum(np.round(sizes / side), 1)
-    taken = set()
+    taken: set[tuple[float, ...]] = set()
+    n_squares = counts.prod(axis=1).sum()
     for turn in range(20 * _MAX_PATCHES_TRIED):
         # Multiples of irrational numbers fill a cube evenly at every length.
         which, *where = (0.5 + turn * np.array([0.8191725134, 0.6710436067, 0.5497004779])) % 1
         box = int(which * len(boxes))
         square = np.floor(where * counts[box])
+        if len(taken) == n_squares:
+            return
         if (box, *square) not in taken:
             taken.add((box, *square))
             x0, y0 = corners[box, 0] + square * sizes[box] / counts[box]

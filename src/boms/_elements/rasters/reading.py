@@ -66,6 +66,8 @@ class Placement:
 
     def covers(self, grid: Grid) -> Bools:
         """Which of the grid's pixel centres lie on the rectangle."""
+        if self.holds(np.array(list(product(grid.box[::2], grid.box[1::2])))).all():
+            return np.ones(grid.shape, bool)
         return _nearest(np.ones((1, 1), np.uint8), self.matrix @ np.diag([*self.shape[::-1], 1]), grid) > 0
 
     def nearest(self, plane: NDArray[Pixel], corner: tuple[int, int], grid: Grid) -> NDArray[Pixel]:

@@ -9,7 +9,8 @@ from boms._kernels import vector
 from boms._types import Floats
 
 _STEPS = ((1,), (1,), (1, 1), (2,), (2, 2), (4,), (4, 4), (8,))  # of blurs, each of which doubles the variance
-_BRIGHTEST = 1.5
+_BRIGHTEST = 1.5  # brightness is bent towards this; a cut would make sharp edges
+_EDGE = 8  # pixels in which a patch's border looks like fine detail
 _FAINTEST = 0.3  # of the clearest blobs' contrast
 _RADIUS_OF_FIRST = 1.68  # a disc of this radius in pixels stands out most between the variances 1 and 2
 _NOISE_IN_DETAIL = 0.017  # white noise's energy between the variances 2 and 4, over its energy below 1
@@ -24,7 +25,9 @@ class ScaleSpace:
     @property
     def sharpness(self) -> float:
         """Fine detail over coarse detail. It falls as blur exceeds two pixels, in the end to 0.25."""
-        noise, fine, coarse = sum(np.square(bands[[0, 2, 4]]).sum(axis=(1, 2)) for bands in self.bands)
+        noise, fine, coarse = sum(
+            np.square(bands[[0, 2, 4], _EDGE:-_EDGE, _EDGE:-_EDGE]).sum(axis=(1, 2)) for bands in self.bands
+        )
         return float(np.sqrt(max(fine - _NOISE_IN_DETAIL * noise, 0) / coarse)) if coarse else np.inf
 
     @property
@@ -40,7 +43,7 @@ class ScaleSpace:
 
 
 def _bands(patch: Floats) -> Floats:
-    planes = np.stack([np.clip(patch, 0, _BRIGHTEST), np.ones_like(patch)], dtype=np.float32)
+    planes = np.stack([_BRIGHTEST * np.tanh(patch / _BRIGHTEST), np.ones_like(patch)], dtype=np.float32)
     blurred = [planes[0]]
     for steps in _STEPS:
         planes = reduce(vector.planes.blur, steps, planes)
