@@ -9,6 +9,7 @@ from spatialdata import SpatialData
 from spatialdata.models import Image2DModel, Labels2DModel, PointsModel
 from spatialdata.transformations import Affine
 
+from boms._method.geometry.grid import Grid
 from boms._priors.choice import find_prior
 
 PIXEL = 0.25
@@ -79,6 +80,12 @@ class Scene:
     def nuclei(self, *arguments, **options):
         run = self.fit(*arguments, **options)
         return run.fitted.window(self.box).nuclei(self.xy, run.ids)
+
+    def present(self, run):
+        """Whether the network is shown a stain at each molecule."""
+        grid = Grid((0.0, 0.0), 1.0).over(self.box)
+        stains = run.fitted.window(self.box).evidence(self.xy, run.ids).stains_on(grid)
+        return np.zeros(len(self.xy), bool) if stains is None else stains.present[grid.pixel_of(self.xy)]
 
     def assert_all_found(self, nuclei, within=0.6, agreement=0.93):
         distance, nearest = KDTree(self.centres).query(nuclei.centres)

@@ -26,12 +26,11 @@ def choose(sdata, prior="auto", **options):
     return find_prior(sdata, sdata["points"], prior, **options)
 
 
-def test_auto_prefers_vendor_nuclei_and_says_so(scene, caplog):
+def test_auto_prefers_vendor_nuclei(scene):
     elements = {"nucleus_boundaries": shapes(), "nucleus_labels": scene.labels(), "dapi": image(scene, 0)}
     sdata = scene.sdata({"overlaps_nucleus": scene.truth > 0}, **elements)
     for expected in ("nucleus_boundaries", "nucleus_labels"):
         assert choose(sdata).name == expected
-        assert f"Using {expected!r}" in caplog.text
         del sdata[expected]
     assert choose(sdata).column == "overlaps_nucleus"
     assert choose(sdata, None) is None
@@ -86,7 +85,7 @@ def test_a_channel_chooses_the_image(scene):
         ("stains", {"membrane_channel": "DAPI"}, "must differ"),
         ("stains", {"coordinate_system": "other"}, "`coordinate_system`"),
         ("auto", {"channel": "GFP"}, "No image has the `channel` 'GFP'"),
-        ("outlines", {"channel": "DAPI"}, "is not an image"),
+        ("outlines", {"channel": "GFP"}, "No image has the `channel` 'GFP'"),
         (None, {"channel": "DAPI"}, "`prior` is None"),
         ("flat", {}, "cannot be inverted"),
     ],

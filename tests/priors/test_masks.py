@@ -115,4 +115,6 @@ def test_flags_alone_are_grouped_by_place(scene, cell_radius, dtype):
 
 
 def test_a_column_without_nuclei_sees_nothing(scene):
-    assert not scene.nuclei(column=np.full(len(scene.xy), -1)).seen.any()
+    run = scene.fit(column=np.full(len(scene.xy), -1))
+    assert run.fitted.is_blank
+    assert not scene.present(run).any()

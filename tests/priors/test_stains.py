@@ -7,6 +7,10 @@ from spatialdata.models import Image3DModel
 from spatialdata.transformations import Affine, set_transformation
 
 from boms._elements.rasters import reading as prior_rasters
+from boms._method.network.nuclei import nuclei_in
+from boms._method.network.runtime import Network
+from boms._method.network.weights import bundled_weights
+from boms._method.nuclei.evidence import Stains
 from boms._priors.choice import find_prior
 
 
@@ -16,7 +20,7 @@ def test_finds_every_nucleus_whatever_the_size_guess(scene, cell_radius):
     assert run.fitted.nucleus_radius == pytest.approx(3.1, rel=0.15)
     nuclei = run.fitted.window(scene.box).nuclei(scene.xy)
     scene.assert_all_found(nuclei)
-    assert nuclei.seen.all()
+    assert scene.present(run).all()
 
 
 def rotated(scene):
@@ -45,7 +49,7 @@ VARIANTS = {
     "rotated": rotated,
     "small chunks": lambda s: s.image(chunks=(1, 100, 130)),
     "not first": lambda s: s.image(np.stack([s.stain[::-1], s.stain]), c_coords=["PolyT", "DAPI"]),
-    "poly(A)": lambda s: s.image(np.stack([s.stain[::-1], s.stain]), c_coords=["Cellbound1", "PolyT"]),
+    "poly(A)": lambda s: s.image(np.stack([s.stain[::-1], s.stain]), c_coords=["18S", "PolyT"]),
     "8 bits": lambda s: s.image((s.stain // 64).astype(np.uint8)),
     "tiny floats": lambda s: s.image(s.stain * 1e-7 - 1e-5),
     "large offset": lambda s: s.image(s.stain + 20_000),
@@ -86,20 +90,20 @@ def test_units_and_offset_of_the_points_change_nothing(scene, scale, offset):
 def test_nothing_is_seen_where_the_image_ends_or_is_blank(scene, rest):
     stain = scene.stain[:, :360] if rest == "cut off" else scene.stain.copy()
     stain[:, 360:] = np.random.default_rng(0).normal(100, 8, stain[:, 360:].shape) * (rest == "noise")
-    nuclei = scene.nuclei(scene.image(stain))
+    nuclei, present = scene.nuclei(scene.image(stain)), scene.present(scene.fit(scene.image(stain)))
     x = scene.xy[:, 0]
-    assert nuclei.seen[x < 85].all()
-    assert not nuclei.seen[x > 105].any()
+    assert present[x < 85].all()
+    assert not present[x > 105].any()
     assert nuclei.centres[:, 0].max() < 91
     assert KDTree(nuclei.centres).query(scene.centres[scene.centres[:, 0] < 86])[0].max() < 0.6
 
 
 @pytest.mark.parametrize("spread", [0, 10])
-def test_an_image_without_nuclei_is_said_to_be_blank(scene, spread, caplog):
-    nuclei = scene.nuclei(scene.image(np.random.default_rng(0).normal(100, spread, (720, 720))))
-    assert len(nuclei.centres) == 0
-    assert not nuclei.seen.any()
-    assert "Found no nuclei" in caplog.text
+def test_an_image_without_nuclei_is_said_to_be_blank(scene, spread):
+    run = scene.fit(scene.image(np.random.default_rng(0).normal(100, spread, (720, 720))))
+    assert run.fitted.is_blank
+    assert len(run.fitted.window(scene.box).nuclei(scene.xy).centres) == 0
+    assert not scene.present(run).any()
 
 
 def test_a_little_tissue_on_much_glass(scene):
@@ -110,12 +114,14 @@ def test_a_little_tissue_on_much_glass(scene):
 
 
 def test_a_membrane_parts_what_the_stain_shows_as_one():
-    row, column = np.mgrid[:72, :72]
+    row, column = np.mgrid[:80, :80]
     stain = ndimage.gaussian_filter((np.hypot((column - 36) / 11, (row - 36) / 6) < 1).astype(np.float32), 1)
-    walls = np.exp(-((column - 36) ** 2) / 4).astype(np.float32)
-    assert len(detect_nuclei(stain, Levels(1.0)).ellipses) == 1
-    parted = detect_nuclei(stain, Levels(1.0, membrane=1.0), walls).ellipses
-    assert sorted(np.sign(parted[:, 0] - 36)) == [-1, 1]
+    rim = np.hypot((column - 36) / 16, (row - 36) / 9)
+    walls = np.maximum(np.exp(-((column - 36) ** 2) / 4) * (rim < 1), np.exp(-((rim - 1) ** 2) * 40)).astype(np.float32)
+    network, everywhere = Network(bundled_weights()), np.ones((40, 40), bool)
+    assert nuclei_in(network, Stains([stain], everywhere)).max() == 1
+    parted = nuclei_in(network, Stains([stain, walls], everywhere))
+    assert sorted(parted[36, [30, 42]]) == [1, 2]
 
 
 @needs_shared

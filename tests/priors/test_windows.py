@@ -31,9 +31,9 @@ def of_rows(run, rows):
 
 
 def described(nuclei):
-    """For each molecule, its nucleus's centre and covariance, and whether it is seen."""
+    """For each molecule, its nucleus's centre and covariance."""
     table = np.r_[np.zeros((1, 5)), np.c_[nuclei.centres, nuclei.covariances]]
-    return np.c_[table[nuclei.of_molecule], nuclei.seen]
+    return table[nuclei.of_molecule]
 
 
 def vectors_at(flows, xy):

@@ -85,7 +85,7 @@ def _cells(centres: Floats, ids: Ints, gap: float) -> Ints:
     cells = np.arange(len(ids))
     shared = np.flatnonzero((ids > 0) & (np.bincount(ids)[ids] > 1))
     groups = masks.split_distant(centres[shared], ids[shared], gap)
-    few = np.bincount(groups)[groups] <= _MOST_NUCLEI
+    few = ~np.isin(ids[shared], ids[shared][np.bincount(groups)[groups] > _MOST_NUCLEI])
     cells[shared[few]] = -groups[few]
     return cells
 

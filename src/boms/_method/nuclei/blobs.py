@@ -10,10 +10,9 @@ from boms._types import Floats
 
 _STEPS = ((1,), (1,), (1, 1), (2,), (2, 2), (4,), (4, 4), (8,))  # of blurs, each of which doubles the variance
 _BRIGHTEST = 1.5  # brightness is bent towards this; a cut would make sharp edges
-_EDGE = 8  # pixels in which a patch's border looks like fine detail
+_EDGE = 16  # pixels in which a patch's border looks like fine detail
 _FAINTEST = 0.3  # of the clearest blobs' contrast
 _RADIUS_OF_FIRST = 1.68  # a disc of this radius in pixels stands out most between the variances 1 and 2
-_NOISE_IN_DETAIL = 0.017  # white noise's energy between the variances 2 and 4, over its energy below 1
 
 
 class ScaleSpace:
@@ -24,11 +23,9 @@ class ScaleSpace:
 
     @property
     def sharpness(self) -> float:
-        """Fine detail over coarse detail. It falls as blur exceeds two pixels, in the end to 0.25."""
-        noise, fine, coarse = sum(
-            np.square(bands[[0, 2, 4], _EDGE:-_EDGE, _EDGE:-_EDGE]).sum(axis=(1, 2)) for bands in self.bands
-        )
-        return float(np.sqrt(max(fine - _NOISE_IN_DETAIL * noise, 0) / coarse)) if coarse else np.inf
+        """Detail of a nucleus's size over coarser detail. Blur takes it down to 0.25; noise hardly reaches it."""
+        energy = sum(np.square(bands[4:, _EDGE:-_EDGE, _EDGE:-_EDGE]).sum(axis=(1, 2)) for bands in self.bands)
+        return float(np.sqrt(energy[:2] / energy[2:]).min()) if np.all(energy) else np.inf
 
     @property
     def radius(self) -> float | None:
