@@ -25,7 +25,7 @@ from boms._types import Floats, Ints
 _MEASURED = 10  # patches on which nuclei are measured
 _PIXELS_PER_RADIUS = 9  # of a cell, in those patches
 _LEAST_CONTRAST = 3  # of nuclei over the noise between neighbouring pixels
-_LEAST_SHARPNESS = 0.48  # about a blur of 3 um, beyond which a stain does more harm than good; real ones have 0.7 up
+_LEAST_SHARPNESS = 0.48  # about a blur of 3 um, beyond which a stain does more harm than good; real ones have 0.6 up
 
 
 @dataclass(frozen=True)
