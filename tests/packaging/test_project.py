@@ -41,11 +41,14 @@ def test_modules_import_only_declared_dependencies():
     provided = {name for name, by in packages_distributions().items() if declared & set(map(canonicalize_name, by))}
     imported = set()
     for path in PROJECT.glob("src/boms/**/*.py"):
+        before = set(imported)
         for node in ast.parse(read(path)).body:
             if isinstance(node, ast.Import):
                 imported.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module)
+        if "_training" in path.parts:  # loaded only by `tl.train`, which asks for the extra first
+            imported -= {name for name in imported - before if name.partition(".")[0] == "torch"}
     assert {name.partition(".")[0] for name in imported} - provided - sys.stdlib_module_names == {"boms"}
 
 
