@@ -20,6 +20,19 @@ def refuse_existing(path: StrPath, *, overwrite: bool = False) -> None:
         raise FileExistsError(f"{path} already exists. Choose another path, or replace it with overwrite=True.")
 
 
+def existing_parent(path: Path) -> Path:
+    """The nearest of the folders above `path` that exists."""
+    return next(parent for parent in path.absolute().parents if parent.exists())
+
+
+def require_writable(path: Path, *, overwrite: bool = False) -> None:
+    """As `refuse_existing`, and raise PermissionError if nothing can be created at `path`."""
+    refuse_existing(path, overwrite=overwrite)
+    folder = existing_parent(path)
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
+
+
 @contextmanager
 def atomic_output(path: StrPath, *, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path at which to create a file or folder; it becomes `path` if the block succeeds.

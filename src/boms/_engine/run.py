@@ -104,9 +104,8 @@ def run(
 ) -> Segmentation:
     """Segment the rows that `loaders` give, one after the other."""
     executor = active_executor(options.n_jobs)
-    blocks, census, model, fitted_prior, squares, occupancies, checks = prepare(
-        executor, loaders, options, prior, others
-    )
+    prepared = prepare(executor, loaders, options, prior, others)
+    blocks, census, model, _, squares, occupancies, checks = prepared
     tiles = plan_tiles(occupancies, squares, model.halo, options.tile_size)
     sizes = sizes_with_halos(tiles, model.halo)
     _check_work(sizes, census, model)
@@ -114,14 +113,10 @@ def run(
     if options.verbose:
         logger.info("%s molecules of %d genes; %s", f"{census.n_molecules:,}", census.n_genes, model.settings)
 
-    used = (
-        [_check_regions(executor, blocks, census, tiles, part, checks) for part in fitted_prior.parts]
-        if fitted_prior
-        else []
-    )
-    fitted_prior = Chosen(used) if used else None
+    fitted_prior = checked_by_region(executor, prepared, tiles)
+    used = fitted_prior.parts if fitted_prior else []
     graph, settled = _tile_graph(blocks, census, tiles, model, fitted_prior, keep_modes, not executor.on_cluster)
-    del occupancies
+    del prepared, occupancies
     parts = executor.run(graph, settled, "segmenting")
     return _join(parts, tiles, census, model, [part.source.name for part in used], checks)
 
@@ -189,6 +184,14 @@ def _pieces(
             for number, index in enumerate(reached.tolist()):
                 pieces[index].append(graph.add(operator.getitem, split, number))
     return pieces
+
+
+def checked_by_region(executor: Executor, prepared: Prepared, tiles: list[Tile]) -> Chosen | None:
+    """The prior without the regions in which it does not fit the molecules."""
+    if prepared.prior is None:
+        return None
+    asked = executor, prepared.blocks, prepared.census, tiles
+    return Chosen([_check_regions(*asked, part, prepared.checks) for part in prepared.prior.parts])
 
 
 def _check_regions(

@@ -1,8 +1,9 @@
 """Which element or column is the prior, and of what kind."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import dask.dataframe as dd
 import numpy as np
@@ -10,9 +11,11 @@ from spatialdata import SpatialData
 from spatialdata.models import SpatialElement
 
 from boms._elements.points.columns import each_partition
+from boms._elements.points.loaders import PartitionLoader, Selection, loaders_of
 from boms._elements.rasters.reading import Raster
 from boms._elements.runs.lookup import result_names
 from boms._elements.transforms import matrix_between, shared_system, shared_systems
+from boms._engine.blocks import RowLoader
 from boms._engine.prior import Alternatives
 from boms._log import logger
 from boms._method.geometry.boxes import bounds_of
@@ -70,6 +73,18 @@ class Offer:
             (self._make(name) for name in later if name in nuclei),
             (self._make(name) for name in later if name in stains),
         )
+
+    def with_loaders(
+        self, prior: str | None, elements: Sequence[dd.DataFrame], selection: Selection
+    ) -> tuple[list[list[PartitionLoader]], Prior | None, Alternatives]:
+        """Each element's loaders, which also read a prior that is a column; and the `candidates`."""
+        first, others = self.candidates(prior)
+
+        def loaders_with(column: str) -> list[RowLoader]:
+            return list(chain(*loaders_of(elements, selection, self.coordinate_system, self.made[column].column_ids)))
+
+        loaders = loaders_of(elements, selection, self.coordinate_system, first.column_ids if first else None)
+        return loaders, first, replace(others, loaders_with=loaders_with)
 
     def _placed(self, names: list[str]) -> list[str]:
         return [name for name in names if _is_placed(self.sdata, self.points, name, self.coordinate_system)]

@@ -15,7 +15,7 @@ from boms._method.alignment.picture import Picture
 from boms._method.geometry.boxes import Box, enclose, meet, padded
 from boms._method.geometry.containment import containing_shape
 from boms._method.geometry.grid import RADIUS, Grid, lattice_for, shrink
-from boms._method.geometry.polygons import apply_matrix, rasterize, transformed_bounds
+from boms._method.geometry.polygons import rasterize, transformed_bounds, valid_polygons
 from boms._method.nuclei import masks
 from boms._priors.base import Fitted, Found, Prior, Window
 from boms._types import Floats, Ints, Objects
@@ -105,12 +105,7 @@ class ShapesWindow(Window):
 
     def _polygons(self) -> tuple[Objects, Ints]:
         """Valid polygons in the points' frame, and their cells. They are copies, as other tiles use the same shapes."""
-        polygons = self.geometries.copy()
-        circle = shapely.get_type_id(polygons) == shapely.GeometryType.POINT
-        polygons[circle] = shapely.buffer(polygons[circle], self.radii[circle])
-        polygons = shapely.transform(polygons, lambda xy: apply_matrix(self.matrix, xy))
-        broken = ~shapely.is_valid(polygons)
-        polygons[broken] = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
+        polygons = valid_polygons(self.geometries, self.radii, self.matrix)
         kept = shapely.area(polygons) > 0
         return polygons[kept], self.cells[kept]
 

@@ -80,6 +80,14 @@ def _add_molecule_options(parser: argparse.ArgumentParser) -> Callable[..., Any]
     return add
 
 
+def _add_prior_options(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    add, name = parser.add_argument_group("nuclei").add_argument, _or_words(str, "auto", "none")
+    add("--prior", type=name, metavar="NAME", help="an element or column; auto, or none")
+    add("--channel", metavar="NAME", help="the nuclear channel of the prior")
+    add("--membrane-channel", type=name, metavar="NAME", help="a membrane channel of the prior; auto, or none")
+    return add
+
+
 def _add_segment(commands: Any) -> None:
     parser = _command(commands, "segment", "find the cells, and write a SpatialData store and a quality report")
     parser.add_argument("input", type=_path, metavar="INPUT", help=_INPUT)
@@ -95,10 +103,7 @@ def _add_segment(commands: Any) -> None:
     add("--mask-key", metavar="COLUMN", help="a true/false column; false rows stay unassigned")
     add("--sample-key", metavar="COLUMN", help="a column of unrelated samples")
 
-    add = parser.add_argument_group("nuclei").add_argument
-    add("--prior", type=_or_words(str, "auto", "none"), metavar="NAME", help="an element or column; auto, or none")
-    add("--channel", metavar="NAME", help="the nuclear channel of the prior")
-    add("--membrane-channel", metavar="NAME", help="a membrane channel of the prior")
+    add = _add_prior_options(parser)
     add("--alpha", type=float, help="weight of mean shift against flows, 0 to 1")
 
     add = parser.add_argument_group("method", "The first four are estimated from the data unless given.").add_argument
@@ -106,6 +111,7 @@ def _add_segment(commands: Any) -> None:
     add("--range-bandwidth", type=float, metavar="H_R", help="the cosine distance within which expression is alike")
     add("--n-neighbors", type=int, metavar="K", help="molecules in a neighbourhood")
     add("--min-molecules", type=int, metavar="N", help="the smallest cell")
+    add("--model", type=_path, metavar="FILE", help="a network from `boms train`, in place of the bundled one")
     add("--n-iter", type=int, metavar="N", help="iteration limit (30)")
     add("--refine", action=argparse.BooleanOptionalAction, help="--no-refine runs the published algorithm alone")
     add("--z-scale", type=_or_words(float, "auto", "none"), metavar="SCALE", help="z in x/y units; auto; none for 2-D")
@@ -116,6 +122,29 @@ def _add_segment(commands: Any) -> None:
     add("--tile-size", type=float, metavar="SIZE", help="side of a tile, in the molecules' units")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://HOST:8786")
     add("--scratch", type=_path, metavar="FOLDER", help="for the parquet copy of a large text table (beside OUT)")
+
+
+def _add_train(commands: Any) -> None:
+    parser = _command(commands, "train", "teach the network on slides whose cells are known, and write a model file")
+    add = parser.add_argument
+    add("inputs", type=_path, nargs="+", metavar="INPUT", help=_INPUT)
+    add("--cells", required=True, metavar="NAME", help="the known cells: shapes, labels or a column of cell ids")
+    add("-o", "--output", type=_path, required=True, metavar="MODEL.npz", help="the file to create")
+
+    _add_table_options(parser)
+    add = _add_molecule_options(parser)
+    add("--mask-key", metavar="COLUMN", help="a true/false column; regions of false rows are left out")
+    _add_prior_options(parser)
+
+    add = parser.add_argument_group("training").add_argument
+    add("--n-steps", type=int, metavar="N", help="steps of training (8000)")
+    add("--start", type=_or_words(_path, "bundled", "none"), metavar="FILE", help="a model; bundled; none for scratch")
+    add("--learning-rate", type=float, metavar="RATE", help="the highest rate (0.003; from scratch, 0.005)")
+    add("--seed", type=int, metavar="N", help="of the held-out tissue and the batches (0)")
+    add("--spatial-bandwidth", type=float, metavar="H_S", help="as for `boms segment`; by default estimated")
+    add("--z-scale", type=_or_words(float, "auto", "none"), metavar="none", help="train on thick tissue, in 2-D")
+    add("-j", "--n-jobs", type=int, metavar="N", help="threads (all cores)")
+    add("--scratch", type=_path, metavar="FOLDER", help="for the parquet copy of a large text table (beside MODEL)")
 
 
 def _add_compare(commands: Any) -> None:
@@ -157,7 +186,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(prog="boms", description="Cell segmentation for imaging-based spatial transcriptomics.")
     parser.add_argument("--version", action="version", version=f"boms {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_add_segment, _add_compare, _add_export, _add_demo):
+    for add in (_add_segment, _add_train, _add_compare, _add_export, _add_demo):
         add(commands)
     return parser, commands.choices
 
@@ -176,7 +205,7 @@ def _in_command_line_terms(message: str, flags: set[str]) -> str:
         return f"{flag} {value}".strip() if flag in flags else match[0]
 
     message = re.sub(r"`\w+(=[^`]+)?`|\b\w+=(True|False|None|\"[^\"]*\")", as_flag, " ".join(message.split()))
-    return message.replace("`boms.tl.segment`", "`boms segment`")
+    return re.sub(r"`boms\.tl\.(segment|train)`", r"`boms \1`", message)
 
 
 def _interrupt(*_: object) -> NoReturn:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import boms
-from boms._files import atomic_output, is_taken, refuse_existing
+from boms._files import atomic_output, existing_parent, is_taken, require_writable
 from boms._keys import ResultKeys
 from boms._optional import require
 from boms.io._readers.store import is_store
@@ -26,20 +25,13 @@ _READING = (
 )
 
 
-def _existing_parent(path: Path) -> Path:
-    return next(parent for parent in path.absolute().parents if parent.exists())
-
-
 def _check_output(path: Path, overwrite: bool, *inputs: Path) -> None:
     for source in inputs:
         if source.resolve().is_relative_to(path.resolve()):
             raise ValueError(f"Writing {path} would replace the input {source}. Choose another path.")
         if is_store(source) and path.resolve().is_relative_to(source.resolve()):
             raise ValueError(f"{path} is inside the store {source}. Choose a path outside it.")
-    refuse_existing(path, overwrite=overwrite)
-    folder = _existing_parent(path)
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: {folder} is not a folder that can be written to.")
+    require_writable(path, overwrite=overwrite)
 
 
 def _read(path: Path, options: dict[str, Any]) -> SpatialData:
@@ -59,6 +51,13 @@ def _read(path: Path, options: dict[str, Any]) -> SpatialData:
     if is_store(path):  # for this run only: the store keeps its own
         options |= {name: reading.pop(name) for name in ("feature_key", "count_key") if name in reading}
     return read(path, **reading)
+
+
+def _check_model(path: Path, argument: str) -> None:
+    """Reading a slide takes minutes, so a bad model file is refused first."""
+    from boms._method.network.weights import read_weights
+
+    read_weights(path, argument)
 
 
 def _cluster(address: str | None) -> AbstractContextManager[Any]:
@@ -94,7 +93,7 @@ def segment(
 ) -> None:
     """Read, segment, save and report."""
     key = options.get("key_added", "boms")
-    inputs = [path for path in (input, options.get("image"), options.get("mask")) if path]
+    inputs = [path for path in (input, options.get("image"), options.get("mask"), options.get("model")) if path]
     in_place = is_store(input) and input.resolve() == output.resolve()
     if not in_place:
         _check_output(output, overwrite, *inputs)
@@ -111,8 +110,11 @@ def segment(
     if is_store(output):
         require_unlocked(output)
 
+    if "model" in options:
+        _check_model(options["model"], "model")
+
     # Beside the output there is room, and a cluster's workers have access.
-    options.setdefault("scratch", _existing_parent(output))
+    options.setdefault("scratch", existing_parent(output))
     sdata = _read(input, options)
     if in_place and not overwrite and ResultKeys(key).table in sdata.tables:
         raise FileExistsError(
@@ -125,6 +127,27 @@ def segment(
     if report:
         boms.pl.report(sdata, report, key=key, overwrite=overwrite)
         _print_rows({"Report": report})
+
+
+def train(inputs: list[Path], cells: str, output: Path, overwrite: bool, **options: Any) -> None:
+    """Read the slides, train, and print the scores on held-out tissue."""
+    files = [options[name] for name in ("image", "mask") if options.get(name)]
+    if files and len(inputs) > 1:
+        raise ValueError("`image` and `mask` belong to one input. To train on several, save each as a store first.")
+    _check_output(output, overwrite, *inputs, *files)
+    if isinstance(options.get("start"), Path):
+        _check_model(options["start"], "start")
+    require("boms._training.fitting", extra="train")
+
+    options.setdefault("scratch", existing_parent(output))
+    remaining = [dict(options) for _ in inputs]
+    slides = [_read(path, own) for path, own in zip(inputs, remaining, strict=True)]
+    shared = {name: value for name, value in remaining[0].items() if all(name in own for own in remaining)}
+    if any(own.keys() != shared.keys() for own in remaining):
+        raise ValueError("With options that name columns, the inputs must be all stores or all other files.")
+    scores = boms.tl.train(slides, cells, output, overwrite=overwrite, **shared)
+    print(f"Cell F1 on held-out tissue\n{scores.reset_index().to_string(index=False, float_format='{:.3f}'.format)}")
+    _print_rows({"Model": output})
 
 
 def compare(input: Path, keys: list[str], overwrite: bool, output: Path | None = None, **options: Any) -> None:

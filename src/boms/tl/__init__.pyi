@@ -6,4 +6,5 @@ from ._compare import compare as compare
 from ._markers import marker_overlap as marker_overlap
 from ._segment import segment as segment
 from ._sweep import sweep as sweep
+from ._train import train as train
 from ._transfer import transfer_labels as transfer_labels

@@ -4,21 +4,20 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import chain
 
 from spatialdata import SpatialData
 
 from boms._checks import NUMBER, check
 from boms._elements.lookup import find_points
-from boms._elements.points.loaders import Selection, loaders_of
+from boms._elements.points.loaders import Selection
 from boms._elements.points.molecules import excluded_names
 from boms._elements.results import build_results
 from boms._elements.runs.ownership import independent_copy, put_results, replaceable_run
 from boms._elements.runs.summary import share_in_cells
 from boms._elements.transforms import shared_system
 from boms._elements.units import find_microns_per_unit
-from boms._engine.blocks import RowLoader
 from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._log import logger
@@ -177,14 +176,10 @@ def segment(
         shared_system(elements, coordinate_system)
     earlier = replaceable_run(sdata, key_added, points_keys, overwrite)
     offer = Offer(sdata, elements[0], channel, membrane_channel, coordinate_system, options.network)
-    first, others = offer.candidates(prior)
     selection = Selection(feature_key, count_key, min_qv, exclude, mask_key, sample_key, z_scale)
-    loaders = loaders_of(elements, selection, coordinate_system, first.column_ids if first else None)
+    loaders, first, others = offer.with_loaders(prior, elements, selection)
 
-    def loaders_with(column: str) -> list[RowLoader]:
-        return list(chain(*loaders_of(elements, selection, coordinate_system, offer.made[column].column_ids)))
-
-    found = run(list(chain(*loaders)), options, first, replace(others, loaders_with=loaders_with))
+    found = run(list(chain(*loaders)), options, first, others)
     census, settings = found.census, found.model.settings
     count_keys = {each[0].reader.count_key for each in loaders}
     if census.n_molecules + census.n_controls > census.n_rows - census.n_invalid_rows:

@@ -27,6 +27,17 @@ def rasterize_through(polygons: Objects, ids: Ints, matrix: Floats, shape: tuple
     return np.r_[[0], ids].astype(np.uint32)[image]
 
 
+def valid_polygons(geometries: Objects, radii: Floats, matrix: Floats) -> Objects:
+    """Repaired copies after an affine map, of which some may be empty. A point is a circle of its radius."""
+    polygons = geometries.copy()
+    circle = shapely.get_type_id(polygons) == shapely.GeometryType.POINT
+    polygons[circle] = shapely.buffer(polygons[circle], radii[circle])
+    polygons = shapely.transform(polygons, lambda xy: apply_matrix(matrix, xy))
+    broken = ~shapely.is_valid(polygons)
+    polygons[broken] = shapely.make_valid(polygons[broken], method="structure", keep_collapsed=False)
+    return polygons
+
+
 def transformed_bounds(matrix: Floats, bounds: Floats) -> Floats:
     """The (n, 4) boxes round (n, 4) boxes after an affine map."""
     corners = np.stack([apply_matrix(matrix, bounds[:, pair]) for pair in ([0, 1], [0, 3], [2, 1], [2, 3])])

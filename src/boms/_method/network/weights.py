@@ -24,11 +24,13 @@ def write_weights(weights: Weights, file: BinaryIO) -> None:
     np.savez_compressed(file, allow_pickle=False, **arrays, **{_FORMAT_KEY: np.array(_FORMAT)})
 
 
-def read_weights(path: str | os.PathLike[str]) -> Weights:
-    """The arrays of a file from `write_weights`. Anything else is refused."""
+def read_weights(path: str | os.PathLike[str], argument: str = "model") -> Weights:
+    """The arrays of a file from `write_weights`. Anything else is refused, in the name of the user's `argument`."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`{argument}` must be the path of a file from `boms.tl.train`, got {type(path).__name__}.")
     path, shapes = Path(path).expanduser(), weight_shapes()
     if not path.is_file():
-        raise FileNotFoundError(f"`model`: there is no file {path}.")
+        raise FileNotFoundError(f"`{argument}`: there is no file {path}.")
     try:
         with zipfile.ZipFile(path) as members, path.open("rb") as file:
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
@@ -52,7 +54,7 @@ def read_weights(path: str | os.PathLike[str]) -> Weights:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise ValueError(f"`model`: {path} is damaged, or not a file from `boms.tl.train`: {error}.") from error
+        raise ValueError(f"`{argument}`: {path} is damaged, or not a file from `boms.tl.train`: {error}.") from error
     return weights
 
 
