@@ -74,7 +74,13 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize(
     ("command", "function"),
-    [("segment", "tl.segment"), ("segment", "io.read"), ("compare", "tl.compare"), ("export", "io.export")],
+    [
+        ("segment", "tl.segment"),
+        ("segment", "io.read"),
+        ("train", "tl.train"),
+        ("compare", "tl.compare"),
+        ("export", "io.export"),
+    ],
 )
 def test_every_argument_has_an_option(run, command, function):
     module, name = function.split(".")

@@ -1,6 +1,7 @@
 """The model file: an `.npz` archive of named arrays and nothing else, so that loading one can run no code."""
 
 import os
+import tokenize
 import zipfile
 import zlib
 from functools import cache
@@ -44,6 +45,8 @@ def read_weights(path: str | os.PathLike[str], argument: str = "model") -> Weigh
         for name, values in weights.items():
             if values.shape != shapes[name] or not np.isfinite(values).all():
                 raise ValueError(f"its array {name!r} has the wrong shape or values that are not finite")
+    except PermissionError:
+        raise
     except (
         ValueError,
         TypeError,
@@ -51,6 +54,9 @@ def read_weights(path: str | os.PathLike[str], argument: str = "model") -> Weigh
         EOFError,
         RuntimeError,
         MemoryError,
+        OverflowError,
+        OSError,
+        tokenize.TokenError,
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
