@@ -9,7 +9,7 @@ from scipy import ndimage
 from shared_data import needs_shared, tool
 from spatialdata import SpatialData, read_zarr
 from spatialdata.models import Image2DModel, Labels2DModel, PointsModel, ShapesModel
-from spatialdata.transformations import Affine
+from spatialdata.transformations import Affine, get_transformation
 from tissues import agreement
 
 import boms
@@ -184,6 +184,39 @@ def test_too_little_evidence_refuses_nothing(tissue):
     for frame in (corner, tissue.frame.assign(x=scattered[:, 0], y=scattered[:, 1])):
         result = Result(tissue.sdata(frame, nuclei=tissue.circles(tissue.centres[:, ::-1])), prior="nuclei")
         assert (result.params["prior"], result.checks["prior_nuclei"]["verdict"]) == ("nuclei", "warn")
+
+
+def test_a_tiny_tissue_is_never_moved(tissue):
+    for corner in range(0, 240, 40):
+        strip = tissue.frame[((tissue.xy > corner) & (tissue.xy < (corner + 50, corner + 14))).all(axis=1)]
+        check = Result(tissue.sdata(strip.reset_index(drop=True), nuclei=tissue.circles())).checks["prior_nuclei"]
+        assert (check["shift_x"], check["shift_y"]) == (0, 0)
+
+
+def test_whole_cells_that_fill_the_tissue_are_not_refused(tissue):
+    nearest = ndimage.distance_transform_edt(tissue.mask == 0, return_distances=False, return_indices=True)
+    cells = Labels2DModel.parse(tissue.mask[tuple(nearest)], dims="yx", transformations=tissue.placed())
+    assert f1(tissue.truth, Result(tissue.sdata(cells=cells), prior="cells").cell) > 0.95
+
+
+def test_cells_in_rows_are_judged_too():
+    sdata = boms.datasets.tissue(300)
+    matrix, pixels = get_transformation(sdata["dapi"]).to_affine_matrix(("x", "y"), ("x", "y")), sdata["dapi"].data
+    matrix[:2, 2] += 6, 3
+    placed = {"global": Affine(matrix, ("x", "y"), ("x", "y"))}
+    sdata["dapi"] = Image2DModel.parse(pixels, dims="cyx", c_coords=["DAPI"], transformations=placed)
+    check = Result(sdata).checks["prior_dapi"]
+    assert (check["shift_x"], check["shift_y"]) == pytest.approx((-6, -3), abs=0.6)
+    sdata["dapi"] = Image2DModel.parse(pixels[:, ::-1], dims="cyx", c_coords=["DAPI"], transformations=placed)
+    assert Result(sdata).params["prior"] is None
+
+
+def test_blank_channels_are_left_out(tissue, alone, stained, caplog):
+    noise = np.random.default_rng(0).normal(100, 10, tissue.stain.shape)
+    assert np.array_equal(Result(tissue.sdata(dapi=tissue.image(noise)), prior="dapi").cell, alone.cell)
+    assert "shows no nuclei" in caplog.text
+    image = tissue.image(np.stack([tissue.stain, noise]), ("DAPI", "Membrane"))
+    assert np.array_equal(Result(tissue.sdata(dapi=image)).cell, stained.cell)
 
 
 def test_a_few_annotated_nuclei_do_not_beat_a_stain(tissue, stained, caplog):

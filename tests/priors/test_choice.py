@@ -115,3 +115,16 @@ def test_auto_on_a_vendor_store():
         assert find_prior(sdata, sdata["transcripts"], "auto").name == expected
         del sdata[expected]
     assert find_prior(sdata, sdata["transcripts"], "auto").columns == ["overlaps_nucleus", "cell_id"]
+
+
+@pytest.mark.parametrize(
+    ("channels", "expected"),
+    [
+        (["DAPI", "Beta-catenin", "ATP1A1/CD45/E-Cadherin", "18S", "alphaSMA/Vimentin"], "ATP1A1/CD45/E-Cadherin"),
+        (["Cellbound1", "Cellbound2", "Cellbound3", "DAPI", "PolyT"], "Cellbound3"),
+        (["PanCK", "CD45", "CD298/B2M", "DAPI"], "CD298/B2M"),
+        (["DAPI", "Nuclear membrane", "18S"], None),
+    ],
+)
+def test_auto_takes_the_best_membrane(scene, channels, expected):
+    assert choose(scene.sdata(stains=image(scene, *channels))).membrane_channel == expected

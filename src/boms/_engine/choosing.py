@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, combinations
 
 import numpy as np
@@ -23,6 +23,16 @@ from boms._types import Floats
 _PATCHES = 16
 _LARGEST_NUCLEUS = 4  # in cell radii, whose estimate may be well off
 _MOST = 0.5  # a prior near this share of the molecules needs no rival; one with less of its rival's share is dropped
+_MISPLACED = "Check its transformation and `coordinate_system`"
+
+
+@dataclass
+class _UnfitError(Exception):
+    """A prior is to be left out. If it was named and there is a `remedy`, the run is refused instead."""
+
+    finding: str
+    remedy: str | None = None
+    score: float = 0.0
 
 
 @dataclass
@@ -59,7 +69,7 @@ class Judge:
     def _best(self, priors: Iterable[Prior], named: Prior | None) -> Placed | None:
         passed = []
         for prior in priors:
-            if (placed := self._place(prior, prior is named)) is not None:
+            if (placed := self._try(prior, prior is named)) is not None:
                 passed.append(placed)
                 if placed.coverage >= _MOST:
                     break
@@ -79,36 +89,39 @@ class Judge:
         logger.info("%s", message)
         self.checks[check_name(placed.source)] |= {"verdict": "fail", "message": message}
 
-    def _place(self, prior: Prior, is_named: bool) -> Placed | None:
-        """None if the prior is to be left out."""
+    def _record(self, prior: Prior, verdict: Verdict, finding: str, score: float = 0.0, **details: float) -> str:
+        message = f"The prior {prior.name!r} {finding}."
+        self.checks[check_name(prior)] = outcome(round(score, 2), verdict, message, **details)
+        return message
 
-        def record(verdict: Verdict, finding: str, score: float = 0.0, **details: float) -> str:
-            message = f"The prior {prior.name!r} {finding}."
-            self.checks[check_name(prior)] = outcome(score, verdict, message, **details)
-            return message
-
-        def leave_out(finding: str, remedy: str | None, score: float = 0.0) -> None:
-            message = record("fail", finding, score)
-            if is_named and remedy:
-                raise ValueError(f"{message} {remedy}, or use transcripts alone with prior=None.")
+    def _try(self, prior: Prior, is_named: bool) -> Placed | None:
+        try:
+            return self._place(prior, self._fit(prior, is_named))
+        except _UnfitError as unfit:
+            message = self._record(prior, "fail", unfit.finding, unfit.score)
+            if is_named and unfit.remedy:
+                raise ValueError(f"{message} {unfit.remedy}, or use transcripts alone with prior=None.") from None
             logger.warning("%s It is left out.", message)
+            return None
 
-        misplaced = "Check its transformation and `coordinate_system`"
+    def _fit(self, prior: Prior, is_named: bool) -> FittedPrior:
         samples = list(self.census.samples.values())
         if not any(map(prior.overlaps, samples)):
-            return leave_out(f"does not overlap the molecules in {prior.coordinate_system!r}", misplaced)
+            raise _UnfitError(f"does not overlap the molecules in {prior.coordinate_system!r}", _MISPLACED)
         ambiguous = (meet(np.array([a]), b)[0] for a, b in combinations(samples, 2))
         if prior.column is None and not is_named and any(ambiguous):
-            return leave_out("cannot show all samples, as the samples overlap", None)
+            raise _UnfitError("cannot show all samples, as the samples overlap")
         fitted = prior.fit(self.boxes, self.cell_radius)
         if fitted.is_blank:
-            return leave_out("shows no nuclei where the molecules lie", None)
+            raise _UnfitError("shows no nuclei where the molecules lie")
         if fitted.flaw is not None:
-            return leave_out(fitted.flaw, "Name another")
+            raise _UnfitError(fitted.flaw, "Name another")
         if (size := (fitted.nucleus_radius or 0) / self.cell_radius) > _LARGEST_NUCLEUS:
-            return leave_out(f"holds objects {size:.0f} times as wide as a cell, which are no nuclei", "Name another")
+            raise _UnfitError(f"holds objects {size:.0f} times as wide as a cell, which are no nuclei", "Name another")
+        return fitted
 
-        placed = Placed(prior, fitted, self._lattice)
+    def _place(self, prior: Prior, fitted: FittedPrior) -> Placed:
+        placed, record = Placed(prior, fitted, self._lattice), partial(self._record, prior)
         if fitted.sketch is None:
             record("pass", "needs no check of its position")
             return placed
@@ -116,7 +129,7 @@ class Judge:
         found = align(patches, self.census.n_genes)
         if found.fits is False:
             finding = "does not match the molecules: it may be flipped, wrongly scaled or far out of place"
-            return leave_out(finding, misplaced, found.score)
+            raise _UnfitError(finding, _MISPLACED, found.score)
         x, y = (step * self._lattice.pixel for step in found.shift)
         details = {"shift_x": x, "shift_y": y, "coverage": self._coverage(prior, patches)}
         if found.fits is None:

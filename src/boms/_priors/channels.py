@@ -13,8 +13,18 @@ Channel = str | int | None
 
 _STAIN = re.compile(r"dapi|hoechst|nucle(us|i|ar)", re.IGNORECASE)
 _OTHER_STAIN = re.compile(r"poly[-_ (]*(a|d?t)|^dna", re.IGNORECASE)
-# Plain words, then the names of Xenium's, MERSCOPE's and CosMx's kits, then usual markers.
-_MEMBRANE = re.compile(r"membrane|boundary|ATP1A1|cellbound|CD298|B2M|cadherin|catenin|(?<![a-z])WGA", re.IGNORECASE)
+# The best first: the kits of Xenium, CosMx and MERSCOPE, then plain words, then markers of some cell types only.
+_MEMBRANES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        "ATP1A1|CD298|B2M",
+        "cellbound[-_ ]?3",
+        "cellbound[-_ ]?2",
+        "cellbound|membrane|boundary",
+        r"(?<![a-z])WGA|Na.?K.?ATPase",
+        r"cadherin|catenin|(?<![a-z])e-?cad",
+    )
+]
 _HISTOLOGY = re.compile(r"(?<![a-z])(h&e|hne|he|h_e|h_and_e)(?![a-z])", re.IGNORECASE)
 _XENIUM_DAPI = ("morphology_focus", "morphology_mip")  # early readers left their only channel unnamed
 
@@ -48,10 +58,7 @@ def stain_channels(name: str, image: DataArray | DataTree, channel: Channel, mem
             raise ValueError(f"Name the nuclear stain of {name!r} with `channel`. Its channels are: {channels}.")
         channel = (likely or channels)[0]
     if membrane_channel == "auto":
-        own = _position(channels, channel)
-        membrane_channel = next(
-            (each for i, each in enumerate(channels) if i != own and _MEMBRANE.search(str(each))), None
-        )
+        membrane_channel = _likeliest_membrane(channels, _position(channels, channel))
     positions = []
     for argument, wanted in (("channel", channel), ("membrane_channel", membrane_channel)):
         if wanted is not None:
@@ -62,6 +69,11 @@ def stain_channels(name: str, image: DataArray | DataTree, channel: Channel, mem
     if len(set(positions)) < len(positions):
         raise ValueError(f"`membrane_channel` must differ from the nuclear stain, {channels[positions[0]]!r}.")
     return positions
+
+
+def _likeliest_membrane(channels: list[str | int], nuclear: int | None) -> Channel:
+    others = [each for i, each in enumerate(channels) if i != nuclear and not _STAIN.search(str(each))]
+    return next((each for pattern in _MEMBRANES for each in others if pattern.search(str(each))), None)
 
 
 def _position(channels: list[str | int], wanted: str | int) -> int | None:

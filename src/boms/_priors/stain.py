@@ -30,7 +30,7 @@ _LEAST_SHARPNESS = 0.48  # about a blur of 3 um, beyond which a stain does more 
 
 @dataclass(frozen=True)
 class Levels:
-    """Each stain's background, and its usual brightness above that."""
+    """Each stain's background, and its usual brightness above that: 0 if it shows only noise."""
 
     dark: tuple[float, ...]
     bright: tuple[float, ...]
@@ -72,8 +72,10 @@ class StainPrior(RasterPrior):
         if not patches:
             return self._blank(cell_radius)
         pixels = np.concatenate([patch[:, ::2, ::2].reshape(len(patch), -1) for patch in patches], axis=1)
-        levels = Levels(*zip(*map(brightness_levels, pixels), strict=True))
-        if levels.bright[0] <= _LEAST_CONTRAST * _noise([patch[0] for patch in patches]):
+        dark, bright = zip(*map(brightness_levels, pixels), strict=True)
+        noise = [_noise(planes) for planes in zip(*patches, strict=True)]
+        levels = Levels(dark, tuple(b if b > _LEAST_CONTRAST * n else 0.0 for b, n in zip(bright, noise, strict=True)))
+        if not levels.bright[0]:
             return self._blank(cell_radius)
         space = ScaleSpace([(patch[0] - levels.dark[0]) / levels.bright[0] for patch in patches[:_MEASURED]])
         if space.sharpness < _LEAST_SHARPNESS:

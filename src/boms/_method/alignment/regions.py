@@ -21,6 +21,7 @@ _ELSEWHERE = [(6, 0), (5, 5), (0, 6), (-5, 5), (-6, 0), (-5, -5), (0, -6), (5, -
 MARGIN = 6 + SURROUNDINGS  # pixels that a picture must reach beyond the squares
 # All in log odds: the most that one square can say, the cost of a border between two, and what a region must reach.
 _LOUDEST, _BORDER, _CONVINCING = 4.0, 0.5, 12.0
+_SMALLEST = 20  # squares; a field of view has more, and a spot of unusual tissue seldom does
 _STEPS = 64  # per unit of log odds, as flows are whole numbers
 
 
@@ -78,7 +79,7 @@ class Regions:
 
         wrong = _likeliest_wrong(odds, beside)
         region = csgraph.connected_components(beside[wrong][:, wrong], directed=False)[1]
-        wrong[wrong] = np.bincount(region, odds[wrong])[region] < -_CONVINCING
+        wrong[wrong] = ((np.bincount(region, odds[wrong]) < -_CONVINCING) & (np.bincount(region) >= _SMALLEST))[region]
         return cls(squares, wrong, float(count[wrong].sum() / max(count.sum(), 1)))
 
 

@@ -20,11 +20,15 @@ _GENE_GROUPS = 12
 # Scores are chi-squared with 13 degrees of freedom. Chance reaches the first at one shift in 50,000, and the second
 # must hold against all the shifts within reach.
 _MATCH, _MATCH_ELSEWHERE = 45.0, 80.0
+_STRONGEST = 0.85
+_RIDGE = 0.05
+_FEWEST_FAR = 1500  # far shifts with a fair overlap; a smaller tissue does not show what chance can do
+_FULLEST = 0.55  # mean brightness; whole cells fill more, and their picture says little
 _LEAST_SHIFT = 0.5  # pixels; the method does not mind less, and the same tissue on another grid must not differ
 _SHIFT_STEP = 0.125
 _HILL = 3  # pixels round the best shift
-_PLAIN_CORRELATION = 0.2  # cells in rows match at far shifts too, which spoils the score but not the correlation
-_ENOUGH_STRUCTURE = 400.0  # from here on, every real set that was tried scores above `_MATCH` when it is in place
+_PLAIN_CORRELATION = 0.35  # cells in rows match at far shifts too, which spoils the score but not the correlation
+_ENOUGH_STRUCTURE = 250.0  # about twice the most at which a real crop with its nuclei in place scored below `_MATCH`
 _UNSURE = 50  # molecules of the mean liking that are added to each gene's
 
 
@@ -59,21 +63,30 @@ def align(patches: Sequence[Patch], n_genes: int) -> Alignment:
     maps = np.array([_molecule_maps(patch, group) for patch in patches])
     density = maps[:, :-1].sum(axis=1)
 
-    scores, far = _scores(maps, density, nuclei)
+    near = np.array([patch.picture.near_nuclei for patch in patches])
+    are_nuclei = np.array([patch.picture.brightness for patch in patches])[near].clip(0, 1).mean() < _FULLEST
+
+    def fitting(score: float, x: float = 0.0, y: float = 0.0) -> Alignment:
+        moved = np.roll(nuclei, (round(y), round(x)), axis=(1, 2))
+        return Alignment(True, _deviations(score), (x, y), _liking(patches, moved, n_genes) if are_nuclei else None)
+
+    scores, far = _scores(maps, density, _without_rows(nuclei))
     row, column = np.unravel_index(np.where(far, 0, scores).argmax(), scores.shape)
     peak, in_place = scores[row, column], scores[PATCH // 2, PATCH // 2]
-    if peak > max(_MATCH_ELSEWHERE, 2 * scores[far].max()) and peak > in_place + _MATCH:
+    at_peak = _correlation(density, np.roll(nuclei, (row - PATCH // 2, column - PATCH // 2), axis=(1, 2)))
+    by_chance = scores[far].max()
+    least = max(_MATCH, by_chance) if at_peak > _PLAIN_CORRELATION else max(_MATCH_ELSEWHERE, 2 * by_chance)
+    if peak > least and peak > in_place + _MATCH:
         # The top may be flat, so the middle of the whole hill is surer than its highest point.
         place = np.indices(scores.shape)
         hill = np.maximum(scores - peak / 4, 0) * (np.hypot(place[0] - row, place[1] - column) <= _HILL)
         y, x = np.round(((place * hill).sum(axis=(1, 2)) / hill.sum() - PATCH // 2) / _SHIFT_STEP) * _SHIFT_STEP
-        moved = np.roll(nuclei, (round(y), round(x)), axis=(1, 2))
         if np.hypot(x, y) >= _LEAST_SHIFT:
-            return Alignment(True, _deviations(peak), (float(x), float(y)), _liking(patches, moved, n_genes))
-    if in_place > _MATCH:
-        return Alignment(True, _deviations(in_place), liking=_liking(patches, nuclei, n_genes))
-    near = np.array([patch.picture.near_nuclei for patch in patches])
-    can_tell = _structure(density * near) > _ENOUGH_STRUCTURE and _correlation(density, nuclei) < _PLAIN_CORRELATION
+            return fitting(peak, float(x), float(y))
+    if in_place > max(_MATCH, by_chance):
+        return fitting(in_place)
+    can_tell = are_nuclei and scores.any() and _structure(density * near) > _ENOUGH_STRUCTURE
+    can_tell = can_tell and _correlation(density, nuclei) < _PLAIN_CORRELATION
     return Alignment(False if can_tell else None, _deviations(in_place))
 
 
@@ -84,6 +97,14 @@ def _molecule_maps(patch: Patch, group: Ints) -> Floats:
     maps /= np.sqrt(surroundings(maps.sum(axis=0, keepdims=True)) + np.float32(0.5))  # noise is then alike everywhere
     change = np.sqrt(np.square(np.gradient(vector.planes.blur(maps, 1), axis=(1, 2))).sum(axis=(0, 1)))
     return detail(np.concatenate([maps, change[None]]), patch.surveyed & patch.picture.covered)
+
+
+def _without_rows(nuclei: Floats) -> Floats:
+    """With the strongest waves cut down. Cells in rows make those, and match at any shift by a whole row."""
+    waves = fft.rfft2(nuclei)
+    strength = np.abs(waves)
+    most = np.quantile(strength, _STRONGEST, axis=(1, 2), keepdims=True).astype(np.float32) + np.float32(1e-9)
+    return fft.irfft2(waves / np.maximum(strength / most, 1))
 
 
 def _cross_correlation(maps: Floats, nuclei: Floats) -> Floats:
@@ -99,6 +120,9 @@ def _scores(maps: Floats, density: Floats, nuclei: Floats) -> tuple[Floats, Bool
     overlap = _cross_correlation(density[:, None] ** 2, nuclei**2)[0].astype(np.float64)
     overlap = np.maximum(overlap, 1e-12)
     covariance = np.einsum("is,js->ij", products[:, far], products[:, far]) / overlap[far].sum()
+    covariance += _RIDGE * np.diag(np.diag(covariance))
+    if overlap[far].sum() ** 2 < _FEWEST_FAR * (overlap[far] ** 2).sum():
+        return np.zeros_like(overlap), far
     inverse = np.linalg.pinv(covariance, 1e-6, hermitian=True)
     scores = (np.einsum("ij,jyx->iyx", inverse, products) * products).sum(axis=0)
     return scores / np.maximum(overlap, overlap[~far].mean()), far

@@ -24,7 +24,7 @@ class ScaleSpace:
     @property
     def sharpness(self) -> float:
         """Detail of a nucleus's size over coarser detail. Blur takes it down to 0.25; noise hardly reaches it."""
-        energy = sum(np.square(bands[4:, _EDGE:-_EDGE, _EDGE:-_EDGE]).sum(axis=(1, 2)) for bands in self.bands)
+        energy = np.sum([np.square(each[4:, _EDGE:-_EDGE, _EDGE:-_EDGE]).sum(axis=(1, 2)) for each in self.bands], 0)
         return float(np.sqrt(energy[:2] / energy[2:]).min()) if np.all(energy) else np.inf
 
     @property

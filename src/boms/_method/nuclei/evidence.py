@@ -50,9 +50,8 @@ class Stains:
     def filled_from(self, other: "Stains") -> "Stains":
         """With the other's nuclear stain where this one is missing."""
         missing = ~self.present.repeat(2, 0).repeat(2, 1)
-        planes = [
-            np.where(missing, fill, plane) for plane, fill in zip(self.planes, (other.planes[0], 0), strict=False)
-        ]
+        fills = other.planes[0], np.zeros_like(other.planes[0])
+        planes = [np.where(missing, fill, plane) for plane, fill in zip(self.planes, fills, strict=False)]
         return Stains(planes, self.present | other.present)
 
 
