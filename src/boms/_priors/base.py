@@ -21,7 +21,7 @@ from boms._method.nuclei.evidence import Evidence, Flows, Nuclei
 from boms._method.nuclei.flows import flows_from_mask
 from boms._types import Floats, Ints
 
-MARGIN = 10 * RADIUS  # working pixels read round a box, so that nothing inside depends on where it ends
+MARGIN = 14 * RADIUS  # working pixels read round a box, so that nothing inside depends on where it ends
 _BLOCK = 200 * ALIGNMENT  # a larger window is worked through in blocks, and only where it has molecules
 
 
