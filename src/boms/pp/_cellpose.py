@@ -63,7 +63,7 @@ def cellpose(
         A model's name, the path of its weights, or a ``CellposeModel``. By default Cellpose 4's own default; with
         Cellpose 3, ``"nuclei"``, or ``"cyto3"`` given a `membrane_channel`.
     diameter
-        Typical diameter of the objects in pixels. By default that of the nuclei, as the bundled network measures it;
+        Typical diameter of the objects in pixels. By default that of the nuclei, as measured on the stain;
         1.5 times that with a `membrane_channel`.
     flow_threshold, cellprob_threshold
         As in Cellpose. A higher first and a lower second give more masks.
