@@ -12,6 +12,7 @@ from spatialdata import read_zarr
 import boms
 from boms._method.nuclei.flows import flows_from_array, flows_from_mask
 from boms._priors.choice import find_prior
+from boms.pp._cellpose import _nucleus_diameter
 
 
 def threshold(image):
@@ -142,3 +143,9 @@ def test_our_flows_point_where_cellposes_do(scene):
     mask = scene.mask[:360:2, :360:2].astype(np.int32)
     cosine = (flows_from_array(5 * cellposes_flows(mask)).vectors * flows_from_mask(mask)).sum(axis=-1)
     assert np.quantile(cosine[mask > 0], 0.05) > 0.9
+
+
+@pytest.mark.parametrize("zoom", [0.35, 1, 4])
+def test_the_diameter_is_measured_at_any_magnification(scene, zoom):
+    image = scene.image(ndimage.zoom(scene.stain[:400, :400], zoom, order=1))
+    assert _nucleus_diameter("stain", image, 0) == pytest.approx(2 * 3.1 / 0.25 * zoom, rel=0.15)

@@ -62,7 +62,9 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_same_tissue_in_another_image(scene, variant):
-    scene.assert_all_found(scene.nuclei(VARIANTS[variant](scene)))
+    fitted = scene.fit(VARIANTS[variant](scene)).fitted
+    assert fitted.nucleus_radius == pytest.approx(scene.fit(scene.image()).fitted.nucleus_radius, rel=0.05)
+    scene.assert_all_found(fitted.window(scene.box).nuclei(scene.xy))
 
 
 def test_a_large_pyramid_is_read_at_a_coarser_level(scene, monkeypatch):

@@ -24,6 +24,7 @@ from boms._types import Floats, Ints
 
 _MEASURED = 10  # patches on which nuclei are measured
 _PIXELS_PER_RADIUS = 9  # of a cell, in those patches
+_HAZE = 0.1  # of the usual brightness. Less is darkness: in a dim image, one grey value makes plateaus that high
 _LEAST_CONTRAST = 3  # of nuclei over the noise between neighbouring pixels
 _LEAST_SHARPNESS = 0.48  # about a blur of 3 um, beyond which a stain does more harm than good; real ones have 0.6 up
 
@@ -41,6 +42,7 @@ class Levels:
         for plane, dark, bright in zip(planes, self.dark, self.bright, strict=True):
             plane -= dark
             plane /= bright or 1
+        planes[0] -= np.maximum(_HAZE - np.abs(planes[0] - _HAZE), 0)
         shown = [plane for plane, bright in zip(planes, self.bright, strict=True) if bright]
         return Stains(shown, shows_nuclei(planes[0]) & (cutout.placement.covers(grid) > 0))
 

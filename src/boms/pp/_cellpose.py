@@ -24,7 +24,8 @@ from boms._priors.channels import stain_channels, stain_images
 from boms._priors.stain import StainPrior
 from boms._types import Floats
 
-_GUESSED_CELL_RADIUS = 30  # pixels; calibration then covers nuclei of 10 to 120 pixels across
+_GUESSED_CELL_RADIUS = 30  # pixels
+_GUESSES = 4
 _CELL_TO_NUCLEUS = 1.5
 _OVERLAP = 2  # diameters on each side of a tile
 
@@ -155,7 +156,11 @@ def _load_model(model: Any, gpu: bool, whole_cells: bool) -> Any:
 
 def _nucleus_diameter(name: str, image: Any, channel: int) -> float:
     stain = StainPrior(name, image, [channel], np.eye(3), "")
-    radius = stain.fit([stain.pixels.bounds], _GUESSED_CELL_RADIUS).nucleus_radius
+    cell_radius, radius = float(_GUESSED_CELL_RADIUS), None
+    for _ in range(_GUESSES):  # a measure is good within a factor of two of the guess, and else a better guess
+        fitted = stain.fit([stain.pixels.bounds], cell_radius)
+        radius = fitted.nucleus_radius or radius
+        cell_radius = _CELL_TO_NUCLEUS * radius if radius else cell_radius * (2 if fitted.flaw else 0.5)
     if radius is None:
         raise ValueError(f"Found no nuclei in {name!r} to measure. Check `channel`, or give their `diameter`.")
     return 2 * radius
