@@ -5,7 +5,6 @@ Squares are cores, which tile the slide, with a margin. Held-out cores are unkno
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -127,6 +126,10 @@ def _in_pixels(cloud: Cloud, grid: Grid) -> Floats:
     return np.ascontiguousarray(((cloud.xy - grid.box[:2]) / grid.pixel).T, np.float32)
 
 
+def _fine(image: Floats | Bools) -> Floats:
+    return image.astype(np.float32).repeat(STAIN_DETAIL, 0).repeat(STAIN_DETAIL, 1)
+
+
 class _Squares:
     def __init__(self, model: Model, prior: Chosen | None, paint: Painter, held_cores: list[Grid]) -> None:
         assert model.predictor is not None
@@ -166,10 +169,9 @@ class _Squares:
         embedding = replace(self.predictor.embedding, density=usual)
         # Nobody has outlined the nuclei, so the network is to go on seeing them as it did.
         nucleus = expit(Predictor(self.predictor.network, embedding)(grid.shape, position, gene, stains).nucleus)
-        fine = partial(np.kron, b=np.ones((STAIN_DETAIL, STAIN_DETAIL), np.float32))
         planes = np.zeros((0, *label.shape), np.float32) if stains is None else np.clip(stains.planes, -1, 100)
         present = np.zeros(grid.shape, bool) if stains is None else stains.present
-        targets = targets_of(label, None if stains is None else planes[0] * fine(present), fine(nucleus))
+        targets = targets_of(label, None if stains is None else planes[0] * _fine(present), _fine(nucleus))
 
         coarse = label[::STAIN_DETAIL, ::STAIN_DETAIL]
         column, row = position.astype(np.intp).clip(0, len(coarse) - 1)

@@ -125,7 +125,8 @@ def train(
     )
     selection = Selection(feature_key, count_key, min_qv, exclude, mask_key, None, z_scale)
     sources = []
-    for each in sdata if isinstance(sdata, list | tuple) else [sdata]:
+    given: Sequence[SpatialData] = sdata if isinstance(sdata, list | tuple) else [sdata]
+    for each in given:
         keys = find_points(each, points_key)
         check_cells(each, cells, keys, coordinate_system)
         elements = [each.points[key] for key in keys]
