@@ -33,6 +33,7 @@ _FEWEST_CELLS, _FEWEST_MOLECULES = 5, 50  # in a core
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.08, 40
 # Cell size is estimated anew for each tissue, so some squares are drawn on a grid up to a sixth finer or coarser.
 _SIDE_CHANGES = STRIDE * np.array([-5, -4, -3, -2, -1, 0, 0, 0, 0, 1, 2, 3, 4, 5])
+_FAINTEST_NUCLEUS = 0.15  # of the usual brightness
 _FIRST_PASS_CORES = 120
 _KNOWN = TARGETS.index("known")
 
@@ -176,6 +177,7 @@ class _Squares:
         coarse = label[::STAIN_DETAIL, ::STAIN_DETAIL]
         column, row = position.astype(np.intp).clip(0, len(coarse) - 1)
         counts = np.bincount(row * len(coarse) + column, minlength=coarse.size).reshape(coarse.shape)
-        targets[_KNOWN] = annotated(coarse > 0, counts / usual, present & (nucleus > 0.5))
+        is_stained = (planes[:1, ::STAIN_DETAIL, ::STAIN_DETAIL] > _FAINTEST_NUCLEUS).any(axis=0)
+        targets[_KNOWN] = annotated(coarse > 0, counts / usual, is_stained)
         coarse = coarse.astype(np.min_scalar_type(label.max()))
         return Sample(position, gene, embedding, planes.astype(np.float16), present, targets, coarse), label
