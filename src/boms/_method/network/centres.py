@@ -27,7 +27,7 @@ class Seeds:
     aim: Floats  # where their flows take them
     value: Floats
     in_nucleus: Bools
-    kernel: float = 0.8  # mean shift's radius, in bandwidths; flows have already drawn a cell's pixels together
+    kernel: float = 0.9  # mean shift's radius, in bandwidths; flows have already drawn a cell's pixels together
 
     @classmethod
     def of(cls, prediction: Prediction, stained: Bools | None, corner: tuple[int, int] = (0, 0)) -> "Seeds":

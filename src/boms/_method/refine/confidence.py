@@ -8,8 +8,8 @@ from boms._method.refine.votes import Votes
 from boms._types import Floats
 
 # Of `evidence`, for molecules in a cell and for the others. Fitted on simulated tissue by `boms._training.confidence`.
-_IN_CELL = (0.0, 0.5, 0.5, 0.0, 0.0, 0.0)
-_IN_BACKGROUND = (0.0, 0.0, -1.0, 0.0, 0.0, 0.0)
+_IN_CELL = (-0.282, 0.121, 0.408, -0.816, -0.046, -0.541)
+_IN_BACKGROUND = (-1.061, -0.028, -0.635, -0.34, 0.459, 0.247)
 
 
 def evidence(votes: Votes, found: Assignment) -> list[Floats | float]:
