@@ -6,9 +6,11 @@ import numpy as np
 
 from boms._checks import BOOLEAN, POSITIVE, Rule, check, integer, is_integer, number
 from boms._engine.blocks import Census
+from boms._engine.checks import Check, outcome
 from boms._engine.chosen import Chosen
 from boms._engine.survey import Survey
 from boms._kernels.strips import Strips
+from boms._log import logger
 from boms._method.geometry.boxes import Box
 from boms._method.geometry.frame import Frame
 from boms._method.meanshift.expression import SAMPLED_MOLECULES, fit_loadings, sample_neighbourhoods, suitable_neighbors
@@ -19,7 +21,8 @@ from boms._method.network.embedding import NEIGHBOURS
 from boms._method.network.prediction import Predictor
 from boms._method.network.runtime import Network
 from boms._method.network.weights import bundled_weights
-from boms._method.scale.radius import estimate_scale, round_ratio
+from boms._method.scale.radius import SizeEvidence, estimate_radius
+from boms._method.scale.thickness import cell_height
 from boms._method.scatter import is_even_scatter
 from boms._types import Floats, Ints
 
@@ -30,7 +33,6 @@ _ALPHA = 0.3
 BANDWIDTH = 0.85  # in cell radii
 _PLAIN_BANDWIDTH = 1.05  # without flows to draw a cell together, mean shift must reach further
 _PLAIN_RANGE = 0.5
-_NUCLEUS_RADII = (1.45, 2.2)  # the least and the most that a cell's radius can be, in radii of its nucleus
 _USUAL_NEARBY = (4, 3000)  # molecules within a bandwidth; outside this, a given one is checked against the tissue
 _WRONG_BY = 15  # a bandwidth this many times off the estimated radius is in the wrong units
 
@@ -77,35 +79,53 @@ class Options:
 
 @dataclass(frozen=True)
 class Scale:
-    """The tissue's place and, where they were needed, its cell radius and z scale."""
+    """The tissue's place, its z scale, and a cell radius that does not yet know of nuclei."""
 
     origin: tuple[float, float]
     boxes: list[Box]
     radius: float
     z_scale: float | None
-
-    def bandwidth(self, options: Options, prior: Chosen | None) -> float:
-        """The given bandwidth; else one that suits the cell radius. Nuclei, if known, set limits to that radius."""
-        if options.spatial_bandwidth is not None:
-            return float(options.spatial_bandwidth)
-        radius = self.radius
-        if prior is not None and prior.nucleus_radius is not None:
-            radius *= round_ratio(np.clip(1, *np.multiply(_NUCLEUS_RADII, prior.nucleus_radius / radius)), 6)
-        return float(radius * (BANDWIDTH if options.refine else _PLAIN_BANDWIDTH))
-
-
-def estimate_radius(xy: Floats, gene: Ints) -> float:
-    """The cell radius that `segment` would estimate from these molecules, in 2-D and without a prior."""
-    by_abundance = np.argsort(np.argsort(-np.bincount(gene), kind="stable"))
-    return estimate_scale(xy[:, 0], xy[:, 1], None, by_abundance[gene], None)[0]
+    evidence: SizeEvidence | None  # None where nothing needed it
 
 
 def measure_scale(survey: Survey, options: Options, has_prior: bool) -> Scale:
     cloud = survey.cloud
     z_scale = options.z_scale if cloud.z is not None else None
-    if options.spatial_bandwidth is not None and not has_prior and not isinstance(z_scale, str):
-        return Scale(survey.origin, survey.boxes, options.spatial_bandwidth, z_scale)
-    return Scale(survey.origin, survey.boxes, *estimate_scale(cloud.x, cloud.y, cloud.z, cloud.gene, z_scale))
+    if options.spatial_bandwidth is not None and not isinstance(z_scale, str) and not has_prior:
+        return Scale(survey.origin, survey.boxes, options.spatial_bandwidth, z_scale, None)
+    evidence = SizeEvidence.of(cloud.x, cloud.y)
+    radius = evidence.cell_size(options.microns_per_unit).radius
+    if isinstance(z_scale, str):
+        assert cloud.z is not None
+        height = cell_height(cloud.x, cloud.y, np.nan_to_num(cloud.z), radius)
+        z_scale = None
+        if height is not None:
+            evidence = evidence.of_stacked_cells()
+            radius = evidence.cell_size(options.microns_per_unit).radius
+            z_scale = radius / (2 * height)  # makes cells round: offsets within a ball have a median of half its radius
+    return Scale(survey.origin, survey.boxes, radius, z_scale, evidence)
+
+
+def choose_bandwidth(scale: Scale, options: Options, prior: Chosen | None, checks: dict[str, Check]) -> float:
+    """The given bandwidth; else one that suits the cell radius, which is recorded in `checks`."""
+    if options.spatial_bandwidth is not None:
+        return float(options.spatial_bandwidth)
+    assert scale.evidence is not None
+    size = scale.evidence.cell_size(options.microns_per_unit, None if prior is None else prior.nucleus_radius)
+    remedy = "Give `microns_per_unit`, the micrometres in one unit of the points, or `spatial_bandwidth`."
+    if options.microns_per_unit is not None:
+        remedy = "If the cells look too large or too small, check `microns_per_unit` or set `spatial_bandwidth`."
+    elif not size.is_likely:
+        raise ValueError(
+            f"The size of the cells is uncertain: {size.basis} do not show it, and the units are unknown. {remedy}"
+        )
+    message = f"The cell radius is {size.radius:.3g}, from {size.basis}."
+    if not size.is_sure:
+        reason = "Taking the units for micrometres" if size.takes_micrometres else f"From {size.basis}"
+        message = f"The size of the cells is uncertain. {reason}, their radius is about {size.radius:.3g}. {remedy}"
+        logger.warning("%s", message)
+    checks["cell_size"] = outcome(size.radius, "pass" if size.is_sure else "warn", message, certainty=size.certainty)
+    return size.radius * (BANDWIDTH if options.refine else _PLAIN_BANDWIDTH)
 
 
 def fit_model(
@@ -120,7 +140,7 @@ def fit_model(
     if options.spatial_bandwidth is not None and not _USUAL_NEARBY[0] < n_nearby < min(
         _USUAL_NEARBY[1], 0.9 * len(gene)
     ):
-        _check_bandwidth(bandwidth, estimate_scale(cloud.x, cloud.y, cloud.z, cloud.gene, scale.z_scale)[0])
+        _check_bandwidth(bandwidth, estimate_radius(cloud.xy, options.microns_per_unit))
 
     alpha = options.alpha if options.alpha is not None or options.refine else _ALPHA
     least = _min_molecules(n_nearby) if options.min_molecules is None else options.min_molecules

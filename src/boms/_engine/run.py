@@ -16,7 +16,7 @@ from boms._engine.checks import Check
 from boms._engine.choosing import Judge, match_tile, sketch_of_tile, without_wrong_regions
 from boms._engine.chosen import Chosen, Placed
 from boms._engine.executor import Executor, Graph, Handle, active_executor
-from boms._engine.parameters import Options, fit_model, measure_scale
+from boms._engine.parameters import Options, choose_bandwidth, fit_model, measure_scale
 from boms._engine.prior import Alternatives, Prior
 from boms._engine.stitching import TileCells, claim_cells, contested_rows, settle_cells
 from boms._engine.survey import gather_survey, unmoved_molecules
@@ -85,7 +85,7 @@ def prepare(
         if column and column != prior.column and others.loaders_with is not None:
             blocks.clear()
             blocks, census = _load(executor, others.loaders_with(column))
-    squares = Squares(scale.origin, scale.bandwidth(options, fitted_prior))
+    squares = Squares(scale.origin, choose_bandwidth(scale, options, fitted_prior, checks))
 
     graph = Graph()
     fit = graph.add(fit_model, survey, census, options, scale, squares.bandwidth, fitted_prior is not None)

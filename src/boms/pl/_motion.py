@@ -14,11 +14,12 @@ from boms._checks import check, integer
 from boms._elements.points.regions import as_box, holds, longest_side, square_around, typical_square
 from boms._elements.runs.lookup import params_of, require_run
 from boms._engine.blocks import Rows
-from boms._engine.parameters import Options, estimate_radius
+from boms._engine.parameters import Options
 from boms._engine.run import run
 from boms._method.geometry.boxes import Box, padded
 from boms._method.geometry.grid import values_at
 from boms._method.meanshift import modes as meanshift
+from boms._method.scale.radius import estimate_radius
 from boms._method.scale.spacing import neighbourhood_radius
 from boms._priors.choice import find_prior
 from boms.pl._canvas import axes_for, finish
@@ -155,7 +156,7 @@ def flows(
         raise ValueError("There are no nuclei or nuclear stain to derive flows from. Name an element with `prior`.")
     reading = {"points_key": points_keys, "feature_key": feature_key, "coordinate_system": coordinate_system}
     whole, params, context = _read(sdata, [], region, sample=sample, columns=chosen.columns, **reading)
-    radius = params.get("spatial_bandwidth") or estimate_radius(context.xy, context.gene)
+    radius = params.get("spatial_bandwidth") or estimate_radius(context.xy, context.microns_per_unit)
     box = _box(context, region, radius)
     if longest_side(box) > _WIDEST_FLOWS * radius:
         raise ValueError(f"Arrows cannot show cells in a `region` wider than {_WIDEST_FLOWS * radius:.4g}.")

@@ -13,9 +13,10 @@ from boms._elements.points.columns import with_columns
 from boms._elements.points.molecules import Exclude, read_molecules
 from boms._elements.points.regions import holds, typical_square
 from boms._elements.runs.ownership import independent_copy
-from boms._engine.parameters import estimate_radius
+from boms._elements.units import find_microns_per_unit
 from boms._log import logger
 from boms._method.geometry.outlines import lies_densely
+from boms._method.scale.radius import estimate_radius
 from boms._types import Floats, Ints
 
 _OWN_COLUMN = "boms_foreground"
@@ -101,7 +102,7 @@ def filter_background(
     sample = (
         np.zeros(len(xy), np.int32) if sample_key is None else encode(molecules.columns[sample_key])[0][counted] + 1
     )
-    bandwidth = _checked_bandwidth(bandwidth, xy, molecules.gene[counted], sample)
+    bandwidth = _checked_bandwidth(bandwidth, xy, sample, find_microns_per_unit(sdata, keys[0]))
     kept = np.ones(len(molecules.xy), bool)
     kept[counted] = lies_densely(xy, sample, bandwidth, threshold)
 
@@ -119,12 +120,12 @@ def filter_background(
     return target if copy else None
 
 
-def _checked_bandwidth(given: float | None, xy: Floats, gene: Ints, sample: Ints) -> float:
+def _checked_bandwidth(given: float | None, xy: Floats, sample: Ints, microns_per_unit: float | None) -> float:
     """The given bandwidth or one from the cells' radius, which is measured on a part of the largest sample."""
     rows = sample == np.bincount(sample).argmax()
     if rows.sum() > _ESTIMATED_FROM:
         rows &= holds(typical_square(xy[rows], _ESTIMATED_FROM), xy)
-    radius = estimate_radius(xy[rows], gene[rows])
+    radius = estimate_radius(xy[rows], microns_per_unit)
     if given is not None and given > _WIDEST * radius and len(xy) > _ESTIMATED_FROM:
         raise ValueError(
             f"`bandwidth` is {given:.4g}, but the estimated cell radius is {radius:.4g} in the units of the points. "

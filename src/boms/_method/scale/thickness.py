@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from boms._kernels.strips import Strips
+from boms._method.geometry.frame import Frame
 from boms._types import Floats, Numbers
 
 _FEWEST_PLANES = 20
@@ -11,15 +13,18 @@ _INNER, _OUTER = 1.6, 2.6  # pairs in the ring between these distances are the b
 _THICK = 2.1  # depth between unrelated molecules over that within a cell, from which tissue counts as thick
 
 
-def cell_height(xy: Floats, z: Floats) -> float | None:
-    """The median offset in `z` within a cell; None for a section one cell thick. `xy` is in about half cell radii.
+def cell_height(x: Floats, y: Floats, z: Floats, radius: float) -> float | None:
+    """The median offset in `z` within a cell of about this radius; None for a section one cell thick.
 
     Close pairs in excess of those further out are pairs within a cell.
     """
-    step = len(z) // _MOLECULES + 1
-    xy, z = xy[::step], z[::step].astype(np.float64)
-    if len(np.unique(z)) < _FEWEST_PLANES:
+    planes, plane = np.unique(z, return_inverse=True)
+    if len(planes) < _FEWEST_PLANES:
         return None
+    position = Frame((float(np.median(x)), float(np.median(y)), 0.0), radius / 2).enter(x, y)
+    order = Strips(position, 1, plane.astype(np.int32)).order  # one that depends on the molecules alone
+    rows = order[:: len(z) // _MOLECULES + 1]
+    xy, z = position[:2, rows].T, z[rows].astype(np.float64)
     tree = KDTree(xy, balanced_tree=False)
     per_anchor = tree.query_ball_point(xy[:: len(z) // 100 + 1], _OUTER, return_length=True).mean()
     anchors = np.arange(0, len(z), int(len(z) * per_anchor / _PAIRS) + 1)
