@@ -27,7 +27,6 @@ class Seeds:
     aim: Floats  # where their flows take them
     value: Floats
     in_nucleus: Bools
-    kernel: float = 0.9  # mean shift's radius, in bandwidths; flows have already drawn a cell's pixels together
 
     @classmethod
     def of(cls, prediction: Prediction, stained: Bools | None, corner: tuple[int, int] = (0, 0)) -> "Seeds":
@@ -60,14 +59,13 @@ def find_centres(
     if not n:
         return Centres(seeds.aim, seeds.value, seeds.in_nucleus)
     features = pad_columns(np.ones((n, 1)), 10) if expression_at is None else expression_at(seeds.start)
-    position = (np.rint(seeds.aim / seeds.kernel / LATTICE) * LATTICE).astype(np.float32)
+    position = (np.rint(seeds.aim / LATTICE) * LATTICE).astype(np.float32)
     start = Particles(position, features, seeds.value**_SHARPNESS, np.arange(n, dtype=np.int32))
-    scaled_steer = steer and (lambda before, after: steer(before * seeds.kernel, after * seeds.kernel) / seeds.kernel)
-    modes = meanshift.converge(meanshift.steps(start, range_bandwidth, n_iter, _SHORTCUTS, scaled_steer))
+    modes = meanshift.converge(meanshift.steps(start, range_bandwidth, n_iter, _SHORTCUTS, steer))
     of_mode = meanshift.link_modes(modes.position) - 1
     group = of_mode.take(modes.parent)
     position = np.array([np.bincount(of_mode, axis * np.float64(modes.mass)) for axis in modes.position])
-    position *= seeds.kernel / np.bincount(of_mode, modes.mass)
+    position /= np.bincount(of_mode, modes.mass)
     peak = np.zeros(position.shape[1], np.float32)
     np.maximum.at(peak, group, seeds.value)
     kept = (peak > _LEAST_PEAK) & (np.bincount(group, seeds.value) > _LEAST_MASS)

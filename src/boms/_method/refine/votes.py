@@ -19,8 +19,8 @@ from boms._types import Floats, Ints
 StainsOn = Callable[[Grid], Stains | None]
 
 _FOLLOWED = 0.85  # of a flow; where two cells' flows end in one place, the molecule's own place then decides
-# In thick tissue, flows are less sure and know nothing of z, so mean shift must do more and reach further.
-_FOLLOWED_IN_DEPTH, _KERNEL_IN_DEPTH = 0.4, 1.2
+# In thick tissue, flows are less sure and know nothing of z, so mean shift must do more.
+_FOLLOWED_IN_DEPTH = 0.4
 _MOLECULE_AS_SEED = 0.4  # its value, at which five make a centre
 _FEWEST_IN_LAYER = 5
 
@@ -73,4 +73,4 @@ def in_depth(
         if stains is not None:
             in_nucleus[rows] = ((prediction.nucleus > 0) & stains.present)[tuple(pixels[::-1].astype(np.intp))]
     value = np.maximum(_MOLECULE_AS_SEED * expit(votes.inside), np.float32(1e-3))
-    return votes, Seeds(position, votes.aim, value, in_nucleus, _KERNEL_IN_DEPTH)
+    return votes, Seeds(position, votes.aim, value, in_nucleus)
