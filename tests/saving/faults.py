@@ -79,7 +79,9 @@ def faulty_save(store, can_exchange, fault=None, at=None):
                 FAULTS[fault]()
 
     def audit(event, args):
-        if event in ("os.remove", "shutil.rmtree") or (event == "open" and args[2] & os.O_CREAT):
+        # To open a folder is to ask for a file without a name, which changes nothing in it.
+        creates = event == "open" and args[2] & os.O_CREAT and not os.path.isdir(args[0])  # noqa: PTH112
+        if event in ("os.remove", "shutil.rmtree") or creates:
             step(event, args[0])
         elif event == "os.rename":
             step(event, args[1])
