@@ -31,6 +31,7 @@ MOST_ITERATIONS = 10_000
 _DEEPEST = 500  # bandwidths, or about 2 mm; the network runs once for each
 _ALPHA = 0.3
 BANDWIDTH = 0.85  # in cell radii
+_FINE_BANDWIDTH = 0.7  # where nuclei, or the layers of thick tissue, show finer detail than molecules from above do
 _PLAIN_BANDWIDTH = 1.05  # without flows to draw a cell together, mean shift must reach further
 _PLAIN_RANGE = 0.5
 _USUAL_NEARBY = (4, 3000)  # molecules within a bandwidth; outside this, a given one is checked against the tissue
@@ -111,7 +112,8 @@ def choose_bandwidth(scale: Scale, options: Options, prior: Chosen | None, check
     if options.spatial_bandwidth is not None:
         return float(options.spatial_bandwidth)
     assert scale.evidence is not None
-    size = scale.evidence.cell_size(options.microns_per_unit, None if prior is None else prior.nucleus_radius)
+    nucleus_radius = None if prior is None else prior.nucleus_radius
+    size = scale.evidence.cell_size(options.microns_per_unit, nucleus_radius)
     remedy = "Give `microns_per_unit`, the micrometres in one unit of the points, or `spatial_bandwidth`."
     if options.microns_per_unit is not None:
         remedy = "If the cells look too large or too small, check `microns_per_unit` or set `spatial_bandwidth`."
@@ -125,7 +127,9 @@ def choose_bandwidth(scale: Scale, options: Options, prior: Chosen | None, check
         message = f"The size of the cells is uncertain. {reason}, their radius is about {size.radius:.3g}. {remedy}"
         logger.warning("%s", message)
     checks["cell_size"] = outcome(size.radius, "pass" if size.is_sure else "warn", message, certainty=size.certainty)
-    return size.radius * (BANDWIDTH if options.refine else _PLAIN_BANDWIDTH)
+    if not options.refine:
+        return size.radius * _PLAIN_BANDWIDTH
+    return size.radius * (BANDWIDTH if nucleus_radius is None and scale.z_scale is None else _FINE_BANDWIDTH)
 
 
 def fit_model(

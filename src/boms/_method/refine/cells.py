@@ -15,7 +15,7 @@ from boms._method.refine.votes import Votes
 from boms._types import Bools, Floats, Ints
 
 _REACH = 2.0  # from where a flow ends to a centre
-_LEAST_INSIDE = -2.4  # log odds. Low, as a cell's molecules spill over the outline that the network draws
+_LEAST_INSIDE = -3.0  # log odds. Low, as a cell's molecules spill over the outline that the network draws
 _OWNED = 0.75  # a centre this near a given nucleus's is that nucleus's
 
 

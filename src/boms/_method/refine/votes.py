@@ -20,7 +20,8 @@ StainsOn = Callable[[Grid], Stains | None]
 
 _FOLLOWED = 0.85  # of a flow; where two cells' flows end in one place, the molecule's own place then decides
 # In thick tissue, flows are less sure and know nothing of z, so mean shift must do more.
-_FOLLOWED_IN_DEPTH = 0.4
+_FOLLOWED_IN_DEPTH = 0.2
+_DEPTH_WEIGHT = 0.55  # in place of a flow, this draws a cell's molecules together in z
 _MOLECULE_AS_SEED = 0.4  # its value, at which five make a centre
 _FEWEST_IN_LAYER = 5
 
@@ -72,5 +73,6 @@ def in_depth(
         votes.aim[:, rows], votes.spread[rows], votes.inside[rows] = part.aim, part.spread, part.inside
         if stains is not None:
             in_nucleus[rows] = ((prediction.nucleus > 0) & stains.present)[tuple(pixels[::-1].astype(np.intp))]
+    votes.aim[2] *= _DEPTH_WEIGHT
     value = np.maximum(_MOLECULE_AS_SEED * expit(votes.inside), np.float32(1e-3))
     return votes, Seeds(position, votes.aim, value, in_nucleus)
