@@ -68,6 +68,7 @@ def test_transcripts_alone_where_the_image_ends(tissue, refine):
 
 def test_an_image_elsewhere_is_an_error_only_if_named(tissue, refine, caplog):
     far = with_image(tissue, np.copy, [[1, 0, 9000], [0, 1, 0], [0, 0, 1]])
+    far.attrs = tissue.attrs  # the units
     with pytest.raises(ValueError, match="does not overlap"):
         cells(far, refine=refine, prior="dapi")
     assert np.array_equal(cells(far, refine=refine), cells(tissue, refine=refine, prior=None))

@@ -9,7 +9,6 @@ from spatialdata.transformations import Affine, set_transformation
 from boms._elements.rasters import reading as prior_rasters
 from boms._method.network.nuclei import nuclei_in
 from boms._method.network.runtime import Network
-from boms._method.network.weights import bundled_weights
 from boms._method.nuclei.evidence import Stains
 from boms._priors.choice import find_prior
 
@@ -120,7 +119,7 @@ def test_a_membrane_parts_what_the_stain_shows_as_one():
     stain = ndimage.gaussian_filter((np.hypot((column - 36) / 11, (row - 36) / 6) < 1).astype(np.float32), 1)
     rim = np.hypot((column - 36) / 16, (row - 36) / 9)
     walls = np.maximum(np.exp(-((column - 36) ** 2) / 4) * (rim < 1), np.exp(-((rim - 1) ** 2) * 40)).astype(np.float32)
-    network, everywhere = Network(bundled_weights()), np.ones((40, 40), bool)
+    network, everywhere = Network.bundled(), np.ones((40, 40), bool)
     assert nuclei_in(network, Stains([stain], everywhere)).max() == 1
     parted = nuclei_in(network, Stains([stain, walls], everywhere))
     assert sorted(parted[36, [30, 42]]) == [1, 2]

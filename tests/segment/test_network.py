@@ -13,7 +13,6 @@ from boms._method.network.architecture import N_INPUTS, OUTPUTS
 from boms._method.network.embedding import Embedding
 from boms._method.network.prediction import Predictor
 from boms._method.network.runtime import Network
-from boms._method.network.weights import bundled_weights
 
 
 @pytest.fixture(params=vector.instruction_sets())
@@ -54,7 +53,7 @@ def test_blur_and_likeness_follow_their_definitions(kernels, step):
 
 def test_a_crop_gets_the_same_output_as_the_whole():
     inputs = np.random.default_rng(0).random((N_INPUTS, 144, 200), np.float32)
-    network = Network(bundled_weights())
+    network = Network.bundled()
     whole, part = network(inputs), network(inputs[:, :, 16:].copy())
     assert whole.shape == (len(OUTPUTS), 144, 200)
     np.testing.assert_allclose(part[..., 64:], whole[..., 80:], atol=1e-4)
@@ -78,9 +77,7 @@ def test_the_first_pass_finds_the_nuclear_genes():
     offset = frame[["x", "y"]] - frame.groupby("true_cell")[["x", "y"]].transform("mean")
     gene = np.random.default_rng(0).integers(20, size=len(frame))
     gene = np.where(np.hypot(offset["x"], offset["y"]) < 2, gene // 2, gene)
-    predictor = Predictor.fit(
-        Network(bundled_weights()), *in_strips(frame[["x", "y"]].to_numpy() / 4.4, gene), 20, 20, True
-    )
+    predictor = Predictor.fit(Network.bundled(), *in_strips(frame[["x", "y"]].to_numpy() / 4.4, gene), 20, 20, True)
     assert predictor.embedding.centrality[:10].min() > 0 > predictor.embedding.centrality[10:].max()
 
 

@@ -20,7 +20,6 @@ from boms._method.network.centres import ALL_ALIKE
 from boms._method.network.embedding import NEIGHBOURS
 from boms._method.network.prediction import Predictor
 from boms._method.network.runtime import Network
-from boms._method.network.weights import bundled_weights
 from boms._method.scale.radius import SizeEvidence, estimate_radius
 from boms._method.scale.thickness import cell_height
 from boms._method.scatter import is_even_scatter
@@ -167,7 +166,7 @@ def fit_model(
         loadings = fit_loadings(neighbourhoods, n_genes, kept=shortcuts.kept_variance)
     if settings.refine:
         _check_tissue(strips.position, gene, settings, has_prior)
-        network = options.network or Network(bundled_weights())
+        network = options.network or Network.bundled()
         predictor = Predictor.fit(network, strips, gene, n_genes, settings.n_neighbors, scale.z_scale is None)
     return Model(settings, survey.origin, census.columns, len(census.panel), loadings, shortcuts, predictor)
 

@@ -14,7 +14,6 @@ from boms._method.network.architecture import STRIDE
 from boms._method.network.inputs import STAIN_DETAIL, brightness_levels
 from boms._method.network.nuclei import NUCLEUS_RADIUS, nuclei_in, shows_nuclei
 from boms._method.network.runtime import Network
-from boms._method.network.weights import bundled_weights
 from boms._method.nuclei.blobs import ScaleSpace
 from boms._method.nuclei.evidence import Evidence, Stains
 from boms._priors.base import Fitted, Found
@@ -123,7 +122,7 @@ class StainWindow(RasterWindow):
     def _mask(self, grid: Grid, xy: Floats, ids: Ints | None) -> Ints:
         if grid not in self._masks:
             coarse = _for_network(grid)
-            mask = nuclei_in(self.network or Network(bundled_weights()), self.levels.stains(self.cutout, coarse))
+            mask = nuclei_in(self.network or Network.bundled(), self.levels.stains(self.cutout, coarse))
             self._masks[grid] = mask[grid.slices_in(coarse.scaled(STAIN_DETAIL))]
         return self._masks[grid]
 

@@ -13,7 +13,6 @@ from boms._method.network.centres import Seeds, find_centres
 from boms._method.network.embedding import PIXELS_PER_BANDWIDTH
 from boms._method.network.prediction import Predictor
 from boms._method.network.runtime import Network
-from boms._method.network.weights import bundled_weights
 from boms._method.nuclei.evidence import Stains
 from boms._method.refine.cells import assign
 from boms._method.refine.confidence import evidence
@@ -57,7 +56,7 @@ def _logistic_regression(terms: Floats, outcome: Bools) -> Floats:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nuclei", type=Path)
-    library, network = Library.read(parser.parse_args().nuclei), Network(bundled_weights())
+    library, network = Library.read(parser.parse_args().nuclei), Network.bundled()
     parts = []
     for index in range(_TISSUES):
         rng = np.random.default_rng([_SEED, index])

@@ -55,6 +55,6 @@ def nuclei_in(network: Network, stains: Stains) -> Ints:
         column, row = pixels[:, inside].astype(np.intp)
         distance, nearest = KDTree(centres.T).query((pixels[:, inside] + prediction.flows[:, row, column]).T)
         mask.flat[inside] = (nearest + 1) * ((distance < 1.5 * NUCLEUS_RADIUS) & stains.present[row, column])
-    is_there = np.bincount(mask.ravel()) > np.pi * (_MARKER_RADIUS * STAIN_DETAIL) ** 2
+    is_there = np.bincount(mask.ravel()) > np.pi * (NUCLEUS_RADIUS / 2 * STAIN_DETAIL) ** 2
     is_there[0] = False
     return (np.cumsum(is_there) * is_there).astype(np.int32)[mask]

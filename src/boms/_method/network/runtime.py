@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from boms._method.network.architecture import N_INPUTS, apply_layers
-from boms._method.network.weights import Weights
+from boms._method.network.weights import Weights, bundled_weights
 from boms._types import Floats
 
 _OPSET, _IR_VERSION = 17, 8
@@ -23,6 +24,14 @@ class Network:
     """Weights that can travel to a worker, which keeps a session for them."""
 
     weights: Weights
+
+    @classmethod
+    def bundled(cls) -> "Network":
+        return cls(bundled_weights())
+
+    def __reduce__(self) -> tuple[Callable[..., "Network"], tuple[Weights, ...]]:
+        """Every worker has the bundled weights already."""
+        return (Network.bundled, ()) if self.weights is bundled_weights() else (Network, (self.weights,))
 
     @cached_property
     def digest(self) -> str:

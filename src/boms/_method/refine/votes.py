@@ -21,7 +21,7 @@ StainsOn = Callable[[Grid], Stains | None]
 _FOLLOWED = 0.85  # of a flow; where two cells' flows end in one place, the molecule's own place then decides
 # In thick tissue, flows are less sure and know nothing of z, so mean shift must do more.
 _FOLLOWED_IN_DEPTH = 0.2
-_DEPTH_WEIGHT = 0.55  # in place of a flow, this draws a cell's molecules together in z
+_DEPTH_WEIGHT = 0.62  # in place of a flow, this draws a cell's molecules together in z
 _MOLECULE_AS_SEED = 0.4  # its value, at which five make a centre
 _FEWEST_IN_LAYER = 5
 
@@ -32,6 +32,7 @@ class Votes:
 
     aim: Floats  # (3, n): where its flow takes it
     spread: Floats  # how far from there its cell's centre may be
+    centre: Floats  # the log odds that it lies at a cell's centre
     inside: Floats  # the log odds that it lies in a cell
 
     @classmethod
@@ -40,7 +41,7 @@ class Votes:
         values = vector.planes.sample(prediction.planes[:5], pixels)
         aim = position.copy()
         aim[:2] += values[:2] * (followed * OFFSET_UNIT / PIXELS_PER_BANDWIDTH)
-        return cls(aim, np.exp(values[2]) / PIXELS_PER_BANDWIDTH, values[4])
+        return cls(aim, np.exp(values[2]) / PIXELS_PER_BANDWIDTH, values[3], values[4])
 
 
 def in_section(
@@ -59,7 +60,7 @@ def in_depth(
     position: Floats, gene: Ints, frame: Frame, predictor: Predictor, stains_on: StainsOn
 ) -> tuple[Votes, Seeds]:
     """Thick tissue is seen as overlapping layers, each about as deep as a cell. Its molecules are the seeds."""
-    votes = Votes(position.copy(), np.ones(len(gene), np.float32), np.full(len(gene), -np.inf, np.float32))
+    votes = Votes(position.copy(), np.ones(len(gene), np.float32), *np.full((2, len(gene)), -np.inf, np.float32))
     in_nucleus, layer = np.zeros(len(gene), bool), np.rint(position[2])
     depths, counts = np.unique(layer, return_counts=True)
     for depth in depths[counts >= _FEWEST_IN_LAYER]:
@@ -70,7 +71,8 @@ def in_depth(
         own = np.flatnonzero(layer[seen] == depth)
         rows, pixels = seen[own], pixels.take(own, axis=1)
         part = Votes.of(prediction, position.take(rows, axis=1), pixels, _FOLLOWED_IN_DEPTH)
-        votes.aim[:, rows], votes.spread[rows], votes.inside[rows] = part.aim, part.spread, part.inside
+        for name, values in vars(part).items():
+            getattr(votes, name)[..., rows] = values
         if stains is not None:
             in_nucleus[rows] = ((prediction.nucleus > 0) & stains.present)[tuple(pixels[::-1].astype(np.intp))]
     votes.aim[2] *= _DEPTH_WEIGHT

@@ -17,11 +17,11 @@ _IN_TISSUE = ((0.999, 4.8, 0.2), (0.001, 4.8, 4.0))  # micrometres; the last is 
 _LARGE = ((1.0, 14.0, 0.35),)
 _NUCLEAR_RADII = ((0.9, 1.6, 0.17), (0.09, 2.0, 0.5), (0.01, 1.6, 4.0))  # the last is for things that are no nuclei
 _DEEP = 1000  # molecules in a cell, from which it may well be a large one
-_CLUMPED = 1.1  # real cells of one type lie together more than simulated ones, and so look larger than they are
+_CLUMPED = 1.1  # where real cells are not distinct, their clumps make them look larger than simulated ones
 _AGREEING = 1.3  # two estimates within this factor agree
 _STACKED = 1.12  # as on simulated balls, three to six deep
 _TOLERANCE = 1.5  # a radius within this factor counts as right
-_SURE, _LIKELY = 0.9, 0.5  # probabilities of that
+_SURE, _PROBABLE, _LIKELY = 0.9, 2 / 3, 0.5  # probabilities of that
 _PLAUSIBLE = 0.15  # the probability of a usual radius from which unknown units may be micrometres
 _STEPS_PER_OCTAVE = 16
 
@@ -53,8 +53,8 @@ class SizeEvidence:
 
     @classmethod
     def of(cls, x: Floats, y: Floats) -> "SizeEvidence":
-        radii, n_nearby, chances = chances_of_radii(measure_curves(x, y))
-        return cls(radii / _CLUMPED, n_nearby, chances, extent_of(x, y))
+        seen = cls(*chances_of_radii(measure_curves(x, y)), extent_of(x, y))
+        return seen if seen._likeliest(seen.chances)[1] >= _SURE else replace(seen, radii=seen.radii / _CLUMPED)
 
     def of_stacked_cells(self) -> "SizeEvidence":
         """The same for thick tissue, where cells that overlap from above look larger than they are."""
@@ -72,9 +72,9 @@ class SizeEvidence:
         if size.is_sure or _near(self.radii, _IN_TISSUE[0][1]) @ chances < _PLAUSIBLE * chances.sum():
             return size
         assumed = CellSize(*self._likeliest(chances * self._in_units(1)), basis, takes_micrometres=True)
-        # Where the assumption changes little it is not made, so that the same tissue in other units gets the same cells.
-        if size.certainty >= _LIKELY and 1 / _AGREEING < assumed.radius / size.radius < _AGREEING:
-            return replace(size, certainty=assumed.certainty)
+        # Where the assumption changes little it is not made, so the same tissue in other units gets the same cells.
+        if size.certainty >= _PROBABLE and 1 / _AGREEING < assumed.radius / size.radius < _AGREEING:
+            return replace(size, certainty=assumed.certainty, basis=f"{basis}, and is usual in micrometres")
         return assumed
 
     def _in_units(self, microns_per_unit: float) -> Floats:
