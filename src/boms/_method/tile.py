@@ -103,7 +103,7 @@ def label_tile(position: Floats, gene: Ints, frame: Frame, model: Model, prior: 
         found = assign(votes, centres, anchors, frame)
         group, has_nucleus = found.cell, found.has_nucleus
         group *= np.bincount(group).take(group) >= settings.min_molecules
-        confidence[rows] = confidence_of(votes, found)
+        confidence[rows] = confidence_of(votes, found, gene, model.predictor.embedding)
     cell[rows] = group
 
     if len(controls):

@@ -33,15 +33,21 @@ def _outcomes(network: Network, sample: Sample, n_stains: int) -> tuple[Floats, 
     stains = Stains(list(sample.stains[:n_stains].astype(np.float32)), sample.present) if n_stains else None
     prediction = predictor(sample.present.shape, sample.position, sample.gene, stains)
     votes = Votes.of(prediction, np.pad(sample.position / PIXELS_PER_BANDWIDTH, ((0, 1), (0, 0))), sample.position)
-    found = assign(votes, find_centres(Seeds.of(prediction, None)), None, Frame((0, 0, 0), 1))
+    found = assign(
+        votes, find_centres(Seeds.of(prediction, sample.present if n_stains else None)), None, Frame((0, 0, 0), 1)
+    )
     # An outline says little of the molecules just outside it, most of which are still its cell's.
     pixel = tuple(np.minimum(sample.position[::-1], len(sample.label) - 1).astype(np.intp))
-    true = expand_labels(sample.label, _SPILL)[pixel].astype(int)
+    true = expand_labels(sample.label, _SPILL)[pixel].astype(int) * np.logical_not(sample.is_loose)
     shared = count_matrix(found.cell, true, int(found.cell.max()) + 1, int(true.max()) + 1).toarray()
     shared[:, 0] = 0
     match = np.r_[0, shared.argmax(axis=1)]  # a cell stands for the true one that it shares most with
     is_right = (match[found.cell] == true) & ((true > 0) == (found.cell > 0))
-    return np.column_stack(np.broadcast_arrays(*evidence(votes, found))), found.cell > 0, is_right
+    return (
+        np.column_stack(np.broadcast_arrays(*evidence(votes, found, sample.gene, predictor.embedding))),
+        found.cell > 0,
+        is_right,
+    )
 
 
 def _logistic_regression(terms: Floats, outcome: Bools) -> Floats:

@@ -31,6 +31,7 @@ class Sample:
     present: Bools
     targets: Floats  # as `TARGETS`
     label: Ints
+    is_loose: Bools | None = None  # for each molecule, whether it is of no cell; known only in a simulation
 
 
 def targets_of(label: Ints, stain: Floats | None, nucleus: Floats) -> Floats:

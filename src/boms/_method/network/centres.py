@@ -14,7 +14,8 @@ from boms._types import Bools, Floats
 
 ALL_ALIKE = 2.0  # the largest cosine distance: with this range bandwidth, expression keeps nothing apart
 _FAINTEST = 0.1  # on the network's scale from 0 to 1, a pixel needs this to take part,
-_LEAST_PEAK, _LEAST_MASS = 0.2, 2.0  # and a centre needs this at its best pixel, and this in all of them together
+_LEAST_MASS = 2.0  # and a centre needs this in all its pixels together,
+_CLEAR, _CLEAR_IN_STAIN = 0.15, 0.25  # and this in one of them. Without a stain, true centres are blurred too
 _SHARPNESS = 3  # a pixel weighs its value to this power
 _SHORTCUTS = meanshift.Shortcuts(merge_radius=0.17, merge_tolerance=0.04)
 
@@ -26,6 +27,7 @@ class Seeds:
     start: Floats  # (3, n), in bandwidths
     aim: Floats  # where their flows take them
     value: Floats
+    is_clear: Bools
     in_nucleus: Bools
 
     @classmethod
@@ -36,8 +38,10 @@ class Seeds:
         start = np.array([column + (corner[0] + 0.5), row + (corner[1] + 0.5), 0 * row], np.float32)
         aim = start.copy()
         aim[:2] += np.round(prediction.flows[:, row, column] * 256) / 256  # sums of these are exact in any tile
-        in_nucleus = (prediction.nucleus[row, column] > 0) & (stained is not None and stained[row, column])
-        return cls(start / PIXELS_PER_BANDWIDTH, aim / PIXELS_PER_BANDWIDTH, centre[row, column], in_nucleus)
+        value, in_stain = centre[row, column], stained is not None and stained[row, column]
+        is_clear = value > np.where(in_stain, _CLEAR_IN_STAIN, _CLEAR)
+        in_nucleus = (prediction.nucleus[row, column] > 0) & in_stain
+        return cls(start / PIXELS_PER_BANDWIDTH, aim / PIXELS_PER_BANDWIDTH, value, is_clear, in_nucleus)
 
 
 @dataclass(frozen=True)
@@ -68,5 +72,5 @@ def find_centres(
     position /= np.bincount(of_mode, modes.mass)
     peak = np.zeros(position.shape[1], np.float32)
     np.maximum.at(peak, group, seeds.value)
-    kept = (peak > _LEAST_PEAK) & (np.bincount(group, seeds.value) > _LEAST_MASS)
+    kept = (np.bincount(group, seeds.is_clear) > 0) & (np.bincount(group, seeds.value) > _LEAST_MASS)
     return Centres(position[:, kept].astype(np.float32), peak[kept], np.bincount(group, seeds.in_nucleus)[kept] > 0)

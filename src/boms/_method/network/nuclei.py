@@ -47,7 +47,7 @@ def nuclei_in(network: Network, stains: Stains) -> Ints:
     """A mask of the nuclei 1..n, from the stains alone and as fine as they are."""
     nothing = np.zeros((2, 0), np.float32), np.zeros(0, np.int32)
     prediction = Prediction(network(network_inputs(stains.present.shape, *nothing, None, stains)))
-    centres = find_centres(Seeds.of(prediction, None)).position[:2] * PIXELS_PER_BANDWIDTH
+    centres = find_centres(Seeds.of(prediction, stains.present)).position[:2] * PIXELS_PER_BANDWIDTH
     mask = np.zeros(stains.planes[0].shape, np.int32)
     if centres.size:
         pixels = (np.indices(mask.shape, np.float32)[::-1].reshape(2, -1) + 0.5) / STAIN_DETAIL

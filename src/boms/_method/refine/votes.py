@@ -77,4 +77,4 @@ def in_depth(
             in_nucleus[rows] = ((prediction.nucleus > 0) & stains.present)[tuple(pixels[::-1].astype(np.intp))]
     votes.aim[2] *= _DEPTH_WEIGHT
     value = np.maximum(_MOLECULE_AS_SEED * expit(votes.inside), np.float32(1e-3))
-    return votes, Seeds(position, votes.aim, value, in_nucleus)
+    return votes, Seeds(position, votes.aim, value, votes.inside > 0, in_nucleus)

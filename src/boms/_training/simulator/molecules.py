@@ -12,8 +12,10 @@ from boms._types import Bools, Floats, Ints
 _MOST = 120_000
 
 
-def scatter(rng: Generator, layout: Layout, nucleus: Ints, debris: Floats, mess: float) -> tuple[Floats, Ints, int]:
-    """Positions as (2, n), genes, and the size of the panel."""
+def scatter(
+    rng: Generator, layout: Layout, nucleus: Ints, debris: Floats, mess: float
+) -> tuple[Floats, Ints, Bools, int]:
+    """Positions as (2, n), genes, which molecules are of no cell at all, and the size of the panel."""
     density = float(np.clip(rng.lognormal(np.log(0.9 if mess else 2.0), 0.9), 0.06, 10))
     depth = rng.lognormal(0, rng.uniform(0.2, 0.75), N_TYPES)
     depth *= density / np.median(depth[layout.cells["type"]]) if len(layout.cells) else 1
@@ -53,12 +55,19 @@ def scatter(rng: Generator, layout: Layout, nucleus: Ints, debris: Floats, mess:
     if len(gene):
         like_tissue = (debris.ravel()[pixel] < 0.1) | (rng.random(len(pixel)) < rng.random())
         loose_gene[like_tissue] = rng.choice(gene, like_tissue.sum())
+    is_loose = np.arange(len(gene) + len(loose_gene)) >= len(gene)
     xy, gene = np.hstack([xy, _within(rng, pixel)]), np.r_[gene, loose_gene]
 
     twice = rng.random(len(gene)) < rng.uniform(0, 0.4) ** 2 * (rng.random() < 0.4)  # decoded in two planes
     xy, gene = np.hstack([xy, xy[:, twice] + rng.normal(0, 0.2, (2, twice.sum()))]), np.r_[gene, gene[twice]]
+    is_loose = np.r_[is_loose, is_loose[twice]]
     inside = ((xy >= 0) & (xy < SIDE)).all(axis=0)
-    return xy.compress(inside, axis=1).astype(np.float32, order="C"), gene[inside].astype(np.int32), panel.n_genes
+    return (
+        xy.compress(inside, axis=1).astype(np.float32, order="C"),
+        gene[inside].astype(np.int32),
+        is_loose[inside],
+        panel.n_genes,
+    )
 
 
 def _within(rng: Generator, pixel: Ints) -> Floats:

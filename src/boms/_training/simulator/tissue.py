@@ -34,7 +34,7 @@ def random_tissue(rng: Generator, library: Library) -> Sample:
             debris += where * np.exp(rng.uniform(0.1, 0.7) * smooth_noise(rng, rng.uniform(6, 30)))
         stain = nuclear_stain(rng, layout, chromatin, debris)
     label = without_fragments(rng, layout, nucleus, mess)
-    position, gene, n_genes = scatter(rng, layout, nucleus, debris, mess)
+    position, gene, is_loose, n_genes = scatter(rng, layout, nucleus, debris, mess)
     if not mess:  # what spills over the outline is then the cell's own, as there is little else
         label = expand_labels(label)
     if len(gene) < _FEWEST_MOLECULES:
@@ -55,5 +55,12 @@ def random_tissue(rng: Generator, library: Library) -> Sample:
     label[gaps] = 0
     targets[TARGETS.index("inside")] = shrink(label > 0, STAIN_DETAIL, STAIN_DETAIL)
     return Sample(
-        position, gene, embedding, stains, np.ones((SIDE, SIDE), bool), targets, label[::2, ::2].astype(np.int16)
+        position,
+        gene,
+        embedding,
+        stains,
+        np.ones((SIDE, SIDE), bool),
+        targets,
+        label[::2, ::2].astype(np.int16),
+        is_loose[strips.order],
     )
