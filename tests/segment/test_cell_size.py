@@ -110,8 +110,9 @@ def test_units_settle_a_size_that_the_molecules_hide():
     assert radius_of(noise(1e5), microns_per_unit=1e-3) == pytest.approx(5000, rel=0.25)
 
 
-def test_units_that_are_taken_for_micrometres_are_said_to_be(caplog):
-    frame = molecules().sample(300, random_state=0)
+def test_units_that_are_taken_for_micrometres_are_said_to_be(caplog, monkeypatch):
+    monkeypatch.setattr(SizeEvidence, "of", lambda x, y: evidence(5, 100))
+    frame = molecules()
     with caplog.at_level(logging.WARNING, "boms"):
         check = check_of(segmented(frame))
     assert check["verdict"] == "warn"

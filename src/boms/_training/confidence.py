@@ -36,9 +36,10 @@ def _outcomes(network: Network, sample: Sample, n_stains: int) -> tuple[Floats, 
     found = assign(
         votes, find_centres(Seeds.of(prediction, sample.present if n_stains else None)), None, Frame((0, 0, 0), 1)
     )
+    assert sample.is_loose is not None  # it is simulated
     # An outline says little of the molecules just outside it, most of which are still its cell's.
     pixel = tuple(np.minimum(sample.position[::-1], len(sample.label) - 1).astype(np.intp))
-    true = expand_labels(sample.label, _SPILL)[pixel].astype(int) * np.logical_not(sample.is_loose)
+    true = expand_labels(sample.label, _SPILL)[pixel].astype(int) * ~sample.is_loose
     shared = count_matrix(found.cell, true, int(found.cell.max()) + 1, int(true.max()) + 1).toarray()
     shared[:, 0] = 0
     match = np.r_[0, shared.argmax(axis=1)]  # a cell stands for the true one that it shares most with
