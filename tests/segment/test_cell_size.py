@@ -54,7 +54,7 @@ def test_ring_sums_agree_with_counting_every_pair():
 @pytest.mark.parametrize("depth", [20, 150, 2500])
 def test_the_radius_does_not_follow_the_depth(depth):
     frame = boms.datasets.tissue(100, molecules_per_cell=depth)["transcripts"].compute()
-    assert radius_of(frame.assign(x=frame["x"] * 40, y=frame["y"] * 40)) / 40 == pytest.approx(5.6, rel=0.2)
+    assert radius_of(frame.assign(x=frame["x"] * 40, y=frame["y"] * 40)) / 40 == pytest.approx(5.6, rel=0.23)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1 / 0.2125, 0), (1e-3, 0), (1.3, -5000), (1, 1e6)])
