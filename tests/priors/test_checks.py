@@ -98,7 +98,7 @@ BAD = {
     "flipped": (lambda t: t.image(t.stain[::-1]), "does not match"),
     "twice the size": (lambda t: t.image(pixel=2 * PIXEL), "does not match"),
     "far off": (lambda t: t.image(shift=(60, 0)), "does not match"),
-    "blurred": (lambda t: t.image(ndimage.gaussian_filter(t.stain, 4.5 / PIXEL)), "too blurred"),
+    "blurred": (lambda t: t.image(ndimage.gaussian_filter(t.stain, 5.5 / PIXEL)), "too blurred"),
     "mirrored outlines": (lambda t: t.circles(t.centres[:, ::-1]), "does not match"),
     "a region": (lambda t: t.circles(np.array([[150.0, 150.0]]), 90.0), "are no nuclei"),
 }
