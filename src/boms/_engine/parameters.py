@@ -31,6 +31,7 @@ _DEEPEST = 500  # bandwidths, or about 2 mm; the network runs once for each
 _ALPHA = 0.3
 BANDWIDTH = 0.85  # in cell radii
 _FINE_BANDWIDTH = 0.7  # where nuclei, or the layers of thick tissue, show finer detail than molecules from above do
+_LEAST_IN_NUCLEI = 1.28  # the bandwidth comes within a step of this many nuclear radii
 _PLAIN_BANDWIDTH = 1.05  # without flows to draw a cell together, mean shift must reach further
 _PLAIN_RANGE = 0.5
 _USUAL_NEARBY = (4, 3000)  # molecules within a bandwidth; outside this, a given one is checked against the tissue
@@ -128,7 +129,11 @@ def choose_bandwidth(scale: Scale, options: Options, prior: Chosen | None, check
     checks["cell_size"] = outcome(size.radius, "pass" if size.is_sure else "warn", message, certainty=size.certainty)
     if not options.refine:
         return size.radius * _PLAIN_BANDWIDTH
-    return size.radius * (BANDWIDTH if nucleus_radius is None and scale.z_scale is None else _FINE_BANDWIDTH)
+    if nucleus_radius is None:
+        return size.radius * (BANDWIDTH if scale.z_scale is None else _FINE_BANDWIDTH)
+    # On too fine a grid the network would split large nuclei. In steps, so that another image grid changes nothing.
+    octaves = np.floor(4 * np.log2(_LEAST_IN_NUCLEI * nucleus_radius / (_FINE_BANDWIDTH * size.radius))) / 4
+    return size.radius * _FINE_BANDWIDTH * 2 ** float(np.clip(octaves, 0, 0.5))
 
 
 def fit_model(

@@ -12,7 +12,7 @@ from boms._method.geometry.boxes import Box, enclose
 from boms._method.geometry.grid import RADIUS, Grid, lattice_for
 from boms._method.network.architecture import STRIDE
 from boms._method.network.inputs import STAIN_DETAIL, brightness_levels
-from boms._method.network.nuclei import NUCLEUS_RADIUS, nuclei_in, shows_nuclei
+from boms._method.network.nuclei import NUCLEUS_RADIUS, background_of, nuclei_in, shows_nuclei
 from boms._method.network.runtime import Network
 from boms._method.nuclei.blobs import ScaleSpace
 from boms._method.nuclei.evidence import Evidence, Stains
@@ -41,6 +41,7 @@ class Levels:
         for plane, dark, bright in zip(planes, self.dark, self.bright, strict=True):
             plane -= dark
             plane /= bright or 1
+        planes[0] -= background_of(planes[0])
         planes[0] -= np.maximum(_HAZE - np.abs(planes[0] - _HAZE), 0)
         shown = [plane for plane, bright in zip(planes, self.bright, strict=True) if bright]
         return Stains(shown, shows_nuclei(planes[0]) & (cutout.placement.covers(grid) > 0))

@@ -18,8 +18,10 @@ from boms._types import Bools, Floats, Ints
 
 NUCLEUS_RADIUS = 3.0  # of a typical nucleus, in the network's pixels
 _MARKER_RADIUS = 1.0  # nuclei smaller than this, in pixels, only mark centres, and are drawn at a usual size
+_SURE_NUCLEUS = 0.35  # at its centre; without molecules to confirm it, less may be noise
 _BLOCK = 4  # pixels; blank areas are found on this coarser grid
 _VOID, _NEAR = 9 * NUCLEUS_RADIUS / _BLOCK, 3 * NUCLEUS_RADIUS / _BLOCK
+_WIDER_THAN_NUCLEI = 11  # blocks
 _FAINTEST = 0.2  # of the usual brightness, as a mean over a block
 
 
@@ -43,11 +45,19 @@ def shows_nuclei(stain: Floats) -> Bools:
     return shown.repeat(_BLOCK, 0).repeat(_BLOCK, 1)
 
 
+def background_of(stain: Floats) -> Floats:
+    """The light that is much wider than a nucleus, as from uneven lamps or from the depth of the section."""
+    block = _BLOCK * STAIN_DETAIL
+    wide = ndimage.uniform_filter(ndimage.grey_opening(shrink(stain, block, block), _WIDER_THAN_NUCLEI), 3)
+    return wide.repeat(block, 0).repeat(block, 1)
+
+
 def nuclei_in(network: Network, stains: Stains) -> Ints:
     """A mask of the nuclei 1..n, from the stains alone and as fine as they are."""
     nothing = np.zeros((2, 0), np.float32), np.zeros(0, np.int32)
     prediction = Prediction(network(network_inputs(stains.present.shape, *nothing, None, stains)))
-    centres = find_centres(Seeds.of(prediction, stains.present)).position[:2] * PIXELS_PER_BANDWIDTH
+    found = find_centres(Seeds.of(prediction, stains.present))
+    centres = found.position[:2, found.peak > _SURE_NUCLEUS] * PIXELS_PER_BANDWIDTH
     mask = np.zeros(stains.planes[0].shape, np.int32)
     if centres.size:
         pixels = (np.indices(mask.shape, np.float32)[::-1].reshape(2, -1) + 0.5) / STAIN_DETAIL
