@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial import KDTree
-from shared_data import needs_shared, tool
+from shared_data import DATA, needs_shared, tool
 from spatialdata.models import ShapesModel
 from tissues import as_sdata, molecules, segmented
 
@@ -142,3 +142,9 @@ def test_crops_and_thinning_keep_the_size(left, share):
     frame = tool("load").load("pancreas_tumour")[1]
     crop = frame[frame["x"].between(left, left + 350) & frame["y"].between(1584, 1934)]
     assert 3.2 < 0.85 * radius_of(crop.sample(frac=share, random_state=0)) < 5.6
+
+
+@needs_shared
+def test_deep_data_without_visible_cells_gets_the_usual_size():
+    frame = boms.io.read(DATA / "vendor" / "stereoseq_gem")["transcripts"].compute()
+    assert 4 < 0.5 * radius_of(frame, microns_per_unit=0.5) < 7

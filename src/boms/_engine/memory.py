@@ -11,7 +11,7 @@ from boms._engine.executor import Executor
 # Measured peaks, in bytes.
 _PER_MOLECULE = 50
 _PER_MOLECULE_ON_CLIENT = 35
-_PER_MOLECULE_IN_FLIGHT = 800
+_PER_MOLECULE_IN_FLIGHT = 1500  # most of it for the network's images
 
 
 def available_memory() -> int:

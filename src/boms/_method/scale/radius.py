@@ -79,7 +79,7 @@ class SizeEvidence:
 
     def _in_units(self, microns_per_unit: float) -> Floats:
         """A cell with thousands of molecules is likelier to be a large one, such as a cultured cell."""
-        large = 0.05 + 0.6 * self.n_nearby / (self.n_nearby + _DEEP)
+        large = 0.02 + 0.25 * self.n_nearby / (self.n_nearby + _DEEP)
         microns = self.radii * microns_per_unit
         return (1 - large) * _density(microns, _IN_TISSUE) + large * _density(microns, _LARGE)
 
