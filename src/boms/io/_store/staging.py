@@ -13,10 +13,12 @@ from anndata import AnnData
 from anndata.io import write_elem
 from dask.base import tokenize
 from geopandas import GeoDataFrame
+from pandas.api.types import is_numeric_dtype
 from spatialdata import SpatialData, read_zarr
 from spatialdata.transformations import get_transformation, set_transformation
 
 from boms._elements._upstream import zarr_v2_format
+from boms._elements.runs.record import runs
 from boms._keys import DIGESTS, REPLACED_DIGESTS, UNS
 from boms.io._store.digests import Element, attribute_parts, full_resolution
 from boms.io._store.journal import Changes, open_group
@@ -59,7 +61,10 @@ def refuse_unreadable(shapes: Mapping[str, GeoDataFrame], tables: Mapping[str, A
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about tables of elements that are not shapes
-            SpatialData(shapes=dict(shapes), tables=dict(tables))
+            linked = SpatialData(shapes=dict(shapes), tables=dict(tables))
+        for name in (name for run in runs(linked) for name in run.shapes if name in shapes):
+            if not is_numeric_dtype(shapes[name].index):  # which SpatialData 0.7 lets pass, and later versions do not
+                raise TypeError(f"The index of {name!r} is text, but its table's ids are numbers.")
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The store could not be opened after this save, so nothing was changed. {error} If another tool has "
