@@ -81,6 +81,27 @@ def test_no_tile_is_decoded_twice_and_the_finest_only_for_the_store(tmp_path, de
     assert sum(len(rows) * len(columns) for *_, rows, columns in decoded) == PIXELS.size + STORED.size
 
 
+def test_early_reads_leave_nothing_of_the_second_level_to_decode(tmp_path, decoded):
+    image = read(tmp_path, STORED)["morphology"]
+    second = get_pyramid_levels(image, n=1)
+    second[0, :40, :40].compute()
+    for job in pyramids.early_reads([image]):
+        job()
+    assert sum(len(rows) * len(columns) * n for (*_, rows, columns), n in decoded.items()) == STORED.size
+    decoded.clear()
+    np.testing.assert_array_equal(second, STORED)
+    assert not decoded
+
+
+def test_early_reads_end_where_nothing_can_be_kept(tmp_path, monkeypatch, decoded):
+    image = read(tmp_path, STORED)["morphology"]
+    usage = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    for job in pyramids.early_reads([image]):
+        job()
+    assert decoded.total() == 1
+
+
 @pytest.mark.parametrize("fault", ["little room", "full", "gone", "another process"])
 def test_pixels_are_right_without_the_scratch_file(tmp_path, monkeypatch, decoded, fault):
     def refuse(**_):

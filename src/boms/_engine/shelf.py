@@ -1,9 +1,5 @@
-"""Arrays that wait for a later step: in memory up to a budget, and beyond it as Parquet in temporary files.
+"""Arrays that wait for a later step: in memory up to a budget, and beyond it as Parquet in temporary files."""
 
-The files have no name, so the system frees them when their last array is dropped, or the process is killed.
-"""
-
-import mmap
 import os
 import tempfile
 import threading
@@ -19,36 +15,17 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
+from boms._engine.scratch import ScratchFile
+
 _IN_MEMORY = 2**29  # bytes, for all arrays of a process together
 _FILE_SIZE = 2**29  # a file is freed only as a whole
 _ENTRIES_AT_ONCE = 2**22
 
 
-class _File:
-    def __init__(self) -> None:
-        self.handle, self.size, self.lock = tempfile.TemporaryFile(buffering=0), 0, threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self.handle.close)
-
-    def append(self, data: memoryview) -> int:
-        """Where it starts."""
-        with self.lock:
-            start, left = self.handle.seek(self.size), data
-            while left:  # one write may take only a part
-                left = left[self.handle.write(left) :]
-            self.size += len(data)
-        return start
-
-    def read(self, start: int, size: int) -> pa.Buffer:
-        """By a mapping, which leaves the position alone that threads and forked processes share."""
-        before = start % mmap.ALLOCATIONGRANULARITY
-        mapped = mmap.mmap(self.handle.fileno(), before + size, offset=start - before, access=mmap.ACCESS_READ)
-        return pa.py_buffer(mapped).slice(before)
-
-
 class _Shelf:
     def __init__(self) -> None:
         self.lock, self.in_memory = threading.RLock(), 0  # the collector may free an array while this is held
-        self.latest = weakref.WeakValueDictionary[int, _File]()  # by process, as a fork must not write to its parent's
+        self.latest = weakref.WeakValueDictionary[int, ScratchFile]()  # by process
 
     def reserve(self, size: int) -> bool:
         """Whether that many more bytes may stay in memory."""
@@ -61,12 +38,12 @@ class _Shelf:
         with self.lock:
             self.in_memory -= size
 
-    def write(self, data: memoryview) -> tuple[_File, int, int]:
+    def write(self, data: memoryview) -> tuple[ScratchFile, int, int]:
         try:
             with self.lock:
                 file = self.latest.get(os.getpid())
                 if file is None or file.size > _FILE_SIZE:
-                    file = self.latest[os.getpid()] = _File()
+                    file = self.latest[os.getpid()] = ScratchFile()
             return file, file.append(data), len(data)
         except OSError as error:
             raise OSError(

@@ -29,6 +29,13 @@ def read_input(source: Any, options: dict[str, Any]) -> SpatialData:
     return boms.io.read(source, **reading)
 
 
+def has_all_cores(n_jobs: int | None) -> bool:
+    """Whether the work is done on this machine, and may take all of it."""
+    from boms._engine.executor import active_executor
+
+    return n_jobs in (None, -1) and not active_executor(None).on_cluster
+
+
 @dataclass(frozen=True)
 class Steps:
     """Which of the optional steps are taken."""
@@ -39,17 +46,23 @@ class Steps:
 
     def analyse(self, sdata: SpatialData, **arguments: Any) -> None:
         """Segment with these arguments, and describe the cells."""
+        from boms._engine.ahead import in_spare_time
+        from boms.io._readers.images.pyramids import early_reads
         from boms.tl._intensities.views import NoImageError
 
         key, n_jobs = arguments.get("key_added", "boms"), arguments.get("n_jobs")
-        boms.tl.segment(sdata, **arguments)
-        if self.decontaminate:
-            boms.tl.decontaminate(sdata, key, overwrite=arguments.get("overwrite", False), n_jobs=n_jobs)
-        if self.measure and sdata.images:
-            try:
-                boms.tl.measure(sdata, key, n_jobs=n_jobs)
-            except NoImageError as error:
-                logger.info("No intensities are measured. %s", error)
+        needs_every_stain = self.measure or self.copy_images
+        with in_spare_time(
+            early_reads([*sdata.images.values()]) if needs_every_stain and has_all_cores(n_jobs) else ()
+        ):
+            boms.tl.segment(sdata, **arguments)
+            if self.decontaminate:
+                boms.tl.decontaminate(sdata, key, overwrite=arguments.get("overwrite", False), n_jobs=n_jobs)
+            if self.measure and sdata.images:
+                try:
+                    boms.tl.measure(sdata, key, n_jobs=n_jobs)
+                except NoImageError as error:
+                    logger.info("No intensities are measured. %s", error)
 
     def save(self, sdata: SpatialData, store: Path, *, overwrite: bool) -> None:
         """Images that are not copied stay in `sdata`, for the report."""

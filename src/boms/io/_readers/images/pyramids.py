@@ -4,18 +4,20 @@ A stain's second level has about the pixels that `segment` and `measure` need. I
 which spares decoding the first, and it is kept once read. All coarser levels are made from it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
+from xarray import DataArray, DataTree
 
 from boms._elements.rasters.multiscale import in_chunks, sampled
+from boms._elements.rasters.reading import pyramid
 from boms.io._readers.images.files import ImageFile
 from boms.io._readers.images.projection import flattening
 from boms.io._readers.images.tiff import CHUNK, Tiff
-from boms.io._readers.images.windows import Kept, Shrunk, block_means, windowed
+from boms.io._readers.images.windows import Kept, Shrunk, block_means, kept_under, windowed
 
 _STEP = 4
 
@@ -68,6 +70,13 @@ def stain_levels(images: Sequence[ImageFile], scratch: Path | None, step: int = 
         stored = [None] * len(images)
     second = joined([_second_level(*pair, step, scratch) for pair in zip(images, stored, strict=True)])
     return _continued([finest, second], _averaged)
+
+
+def early_reads(images: Iterable[DataArray | DataTree]) -> Iterator[Callable[[], object]]:
+    """Calls that each decode and keep a block of these stains' second levels."""
+    for level in (level for image in images for level in pyramid(image)[1:2]):
+        for kept in kept_under(da.asarray(level.data)):
+            yield from kept.early_reads()
 
 
 def mask_levels(ids: da.Array) -> list[da.Array]:

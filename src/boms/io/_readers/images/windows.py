@@ -1,14 +1,15 @@
 """Pixels that are read a window at a time, and a scratch file that spares decoding a window twice."""
 
+import math
 import os
 import shutil
 import tempfile
 import threading
-import weakref
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from io import FileIO
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +19,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from boms._elements._upstream import held_value
+from boms._engine.scratch import ScratchFile
 from boms._method.geometry.grid import shrink
 
 _SHARE_OF_DISK = 0.1  # of the free space, for one scratch file: the store that is written next needs the rest
@@ -87,16 +90,14 @@ class Shrunk:
 class Kept:
     """Pixels whose blocks are read from `source` once, and from a scratch file after that.
 
-    The file has no name, so the system removes it however the process ends. It only saves time: where the disk has
-    no room, and in any other process, blocks come from `source` again.
+    That only saves time: where the disk has no room, and in any other process, blocks come from `source` again.
     """
 
     def __init__(self, source: Windows, block: tuple[int, ...], folder: Path | None) -> None:
         self.shape, self.dtype, self.ndim = source.shape, source.dtype, len(source.shape)
         self._source, self._block, self._folder, self._process = source, block, folder, os.getpid()
-        self._file: FileIO | None = None
+        self._file: ScratchFile | None = None
         self._offsets: dict[tuple[int, ...], int] = {}
-        self._size = 0
         self._lock = threading.Lock()
         self._busy: dict[tuple[int, ...], threading.Lock] = defaultdict(threading.Lock)
 
@@ -134,9 +135,17 @@ class Kept:
         finally:
             busy.release()
         assert self._file is not None
-        with self._lock:  # NumPy moves the file's position
-            shape = tuple(part.stop - part.start for part in window)
-            return np.memmap(self._file, self.dtype, "r", self._offsets[corner], shape)
+        shape = [part.stop - part.start for part in window]
+        data = self._file.read(self._offsets[corner], math.prod(shape) * self.dtype.itemsize)
+        return np.frombuffer(data, self.dtype).reshape(shape)
+
+    def early_reads(self) -> Iterator[Callable[[], object]]:
+        """A call for each block that is not yet kept. They end where one was made in vain."""
+        for corner in product(*map(range, (0, 0, 0), self.shape, self._block)):
+            if corner not in self._busy:
+                yield partial(self._fetch, corner, True)
+                if corner not in self._offsets:
+                    return
 
     def _is_at_home(self) -> bool:
         """A forked process shares the file, but not the record of what lies where in it."""
@@ -144,15 +153,9 @@ class Kept:
 
     def _append(self, corner: tuple[int, ...], pixels: NDArray[np.generic]) -> None:
         folder = self._folder or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-        if self._size + pixels.nbytes > _SHARE_OF_DISK * shutil.disk_usage(folder).free:
-            return
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(buffering=0, prefix=".boms-", dir=folder)  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        self._file.seek(self._size)
-        if self._file.write(pixels.data) == pixels.nbytes:
-            self._offsets[corner] = self._size
-            self._size += pixels.nbytes
+        if (self._file.size if self._file else 0) + pixels.nbytes <= _SHARE_OF_DISK * shutil.disk_usage(folder).free:
+            self._file = self._file or ScratchFile(folder)
+            self._offsets[corner] = self._file.append(pixels.data)
 
 
 class _NotKept(Kept):
@@ -160,3 +163,8 @@ class _NotKept(Kept):
 
     def _is_at_home(self) -> bool:
         return False
+
+
+def kept_under(pixels: da.Array) -> list[Kept]:
+    """Those that a lazy array is made from."""
+    return [held for node in pixels.dask.values() if isinstance(held := held_value(node), Kept)]
