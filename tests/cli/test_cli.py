@@ -111,6 +111,12 @@ def test_segment_writes_a_store_a_report_and_a_summary(run, inputs, tmp_path):
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["cells.zarr", "cells_report.html"]
 
 
+def test_the_report_is_the_same_when_it_is_drawn_during_the_save(run, inputs, tmp_path):
+    run("segment", inputs[0], *inputs[1], "-o", "during.zarr")
+    run("segment", inputs[0], *inputs[1], "-o", "after.zarr", "-j", 2)
+    assert (tmp_path / "during_report.html").read_bytes() == (tmp_path / "after_report.html").read_bytes()
+
+
 def test_images_can_be_used_and_left_out_of_the_store(run, inputs, store):
     run(
         "segment",

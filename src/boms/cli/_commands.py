@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from importlib import import_module
@@ -17,7 +19,7 @@ from boms._keys import ResultKeys
 from boms._optional import require
 from boms.io._readers.store import is_store
 from boms.io._store.locks import require_unlocked
-from boms.tl._pipeline import Steps, read_input
+from boms.tl._pipeline import Steps, has_all_cores, read_input
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -97,6 +99,24 @@ def _print_rows(rows: dict[str, Any]) -> None:
     print("\n".join(f"{label:<30}{value}" for label, value in rows.items()), flush=True)
 
 
+def _page(sdata: SpatialData, key: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        return boms.pl.report(sdata, Path(folder) / "report.html", key=key).read_bytes()
+
+
+def _page_meanwhile(sdata: SpatialData, key: str) -> Callable[[], bytes]:
+    """Starts on the report, as it and the save each leave cores idle. It gets its own of all that a save changes."""
+    from boms._elements.lookup import sharing_elements
+    from boms._elements.runs.views import sharing_matrices
+
+    tables = {name: sharing_matrices(table) for name, table in sdata.tables.items()}
+    view = sharing_elements(sdata, tables=tables, shapes={name: each.copy() for name, each in sdata.shapes.items()})
+    pool = ThreadPoolExecutor(1, thread_name_prefix="boms-report")
+    page = pool.submit(_page, view, key)
+    pool.shutdown(wait=False)
+    return page.result
+
+
 def segment(
     input: Path,
     output: Path,
@@ -139,10 +159,14 @@ def segment(
         )
     with _cluster(scheduler):
         steps.analyse(sdata, overwrite=overwrite, **options)
+        # Saving in place replaces the files that the report reads.
+        is_early = report and not in_place and has_all_cores(options.get("n_jobs"))
+        page = _page_meanwhile(sdata, key) if is_early else None
         steps.save(sdata, output, overwrite=overwrite)
     _print_rows(_summary(sdata, key) | _warnings(sdata, key) | {"Store": output})
     if report:
-        boms.pl.report(sdata, report, key=key, overwrite=overwrite)
+        with atomic_output(report, overwrite=overwrite) as draft:
+            draft.write_bytes(page() if page else _page(sdata, key))
         _print_rows({"Report": report})
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -131,15 +132,19 @@ def read(
         return sdata
 
     panel = read_panel(vendor, source.parent) if vendor and not feature_key else {}
-    points, microns = read_points(source, options, panel)
     elements: Elements = {}
-    if vendor is not None and (x or y):
-        logger.warning("The folder's stains and outlines are left out, as they may not match the chosen `x` and `y`.")
-    elif vendor is not None:
-        elements |= vendor.images(source.parent, points, scratch_path) if image is None else {}
-        elements |= vendor.segmentation(source.parent)
-        if vendor is cosmx and microns != 1:
-            microns = cosmx.microns_per_pixel(source.parent) or microns
+    with ThreadPoolExecutor(1) as pool:  # outlines take as long to read as the rest
+        segmentation = pool.submit(vendor.segmentation, source.parent) if vendor and not (x or y) else None
+        points, microns = read_points(source, options, panel)
+        if vendor and segmentation:
+            elements |= vendor.images(source.parent, points, scratch_path) if image is None else {}
+            elements |= segmentation.result()
+            if vendor is cosmx and microns != 1:
+                microns = cosmx.microns_per_pixel(source.parent) or microns
+        elif vendor:
+            logger.warning(
+                "The folder's stains and outlines are left out, as they may not match the chosen `x` and `y`."
+            )
     microns = microns_per_unit or microns
     placing = rasters.Placing(points, microns, pixel_size, origin)
     if image_path:

@@ -6,7 +6,7 @@ import logging
 import math
 import shutil
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +47,17 @@ def read_quietly(store: Path, selection: Iterable[str] = ()) -> SpatialData:
         reader_log.setLevel(level)
 
 
+class _RastersLast(SpatialData):
+    """Tables and shapes take one core to write. They go first, when the command line's report has use for another."""
+
+    def gen_elements(self) -> Generator[tuple[str, str, Element], None, None]:
+        order = ["tables", "shapes", "points", "labels", "images"]
+        yield from sorted(super().gen_elements(), key=lambda each: order.index(each[0]))
+
+
 def write_elements(sdata: SpatialData, plan: Plan, staging: Path, zarr_format: int | None = None) -> None:
     """Create the store `staging` with the elements that `plan` writes, and the attributes of `sdata`."""
-    chosen = SpatialData(attrs=sdata.attrs)
+    chosen = _RastersLast(attrs=sdata.attrs)
     kind_of = kinds(sdata)
     for name, element in plan.write.items():
         getattr(chosen, kind_of[name])[name] = _detached(element)
