@@ -29,7 +29,7 @@ def _factorize(values: Values) -> tuple[NDArray[np.signedinteger], pd.Index]:
 
 def recode(codes: NDArray[np.integer], table: NDArray[np.integer], null: int) -> NDArray[np.int32]:
     """Look `codes` up in `table`; -1 gives `null`."""
-    return np.r_[table, [null]].astype(np.int32)[codes]
+    return np.r_[table, [null]].astype(np.int32).take(codes)
 
 
 def encode(values: Values) -> tuple[NDArray[np.int32], NDArray[np.object_]]:
@@ -51,14 +51,15 @@ def encode_ids(
             ((distinct != 0) | (keep_zero and distinct.dtype.kind != "b")) & ~distinct.isin([-1, 2**32 - 1])
         )
     else:
-        distinct = pd.Index([as_text(value) for value in distinct], dtype=object)
+        is_text = isinstance(distinct.dtype, pd.StringDtype)
+        distinct = pd.Index(distinct if is_text else [as_text(value) for value in distinct], dtype="string[pyarrow]")
         marks = UNASSIGNED_MARKS - {"0", "0.0"} if keep_zero else UNASSIGNED_MARKS
-        real = ~distinct.str.strip().str.lower().isin(marks) if len(distinct) else np.zeros(0, bool)
+        real = ~distinct.str.strip().str.lower().isin(marks)
     real &= np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:] > 0
-    ids, position = np.unique(np.asarray(distinct[real]), return_inverse=True)
+    position, ids = distinct[real].factorize(sort=True)
     table = np.zeros(len(distinct), np.int32)
     table[real] = position + 1
-    return recode(codes, table, 0), ids
+    return recode(codes, table, 0), np.asarray(ids)
 
 
 class Register:

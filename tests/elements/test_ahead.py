@@ -20,7 +20,7 @@ def test_jobs_run_in_order_while_the_caller_waits(monkeypatch):
 def test_no_job_starts_while_the_cores_are_busy_or_after_the_block(monkeypatch):
     monkeypatch.setattr(ahead, "CPU_COUNT", 0)
     done = []
-    with pytest.raises(KeyError), ahead.in_spare_time([partial(done.append, 1)]):  # noqa: PT012
+    with pytest.raises(KeyError), ahead.in_spare_time([partial(done.append, 1)]):
         time.sleep(0.1)
         raise KeyError
     assert not done

@@ -63,7 +63,7 @@ class Tally:
 
     @classmethod
     def of(cls, before: Ints, after: Ints, column: Ints, n_columns: int) -> "Tally":
-        ids, places = np.unique(np.r_[np.zeros(1, before.dtype), before, after], return_inverse=True)
+        places, ids = pd.factorize(np.r_[np.zeros(1, before.dtype), before, after], sort=True)
         before, after = np.split(places[1:], 2)
         held, moved = before > 0, before != after
         kinds = held, held & moved

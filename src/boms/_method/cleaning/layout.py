@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from boms._kernels import vector
-from boms._kernels.strips import sort_groups
+from boms._kernels.strips import Strips, sort_groups
 from boms._types import Floats, Ints
 
 REACH = 8.0  # no group is a source for one whose centre is further off
 PATCH = 2.0  # side of the cubes that group the molecules without a cell
+_STRIP_HEIGHT = 4.0
 _SURROUNDING = 29  # groups that make up a group's surroundings
 _USUAL_VARIANCE = 0.25  # along an axis, of a disk of radius 1
 _USUAL_WEIGHT = 5  # molecules of the usual spread that are added to each group
@@ -45,11 +46,11 @@ class Layout:
         gene = gene.astype(np.int32)
         order, position, starts = sort_groups(group, n_groups, position, gene)
         gene, sizes = gene[order], np.diff(starts)
-        centres = np.add.reduceat(position, starts[:-1], axis=1, dtype=np.float64) / sizes
+        centres = (np.add.reduceat(position, starts[:-1], axis=1, dtype=np.float64) / sizes).astype(np.float32, "C")
         own = np.arange(n_groups, dtype=np.int32)[:, None]
-        sources = np.hstack([own, _nearest_others(centres.T, len(ids), vector.sources.N_SOURCES - 1)])
-        around = _nearest_others(centres.T, n_groups, _SURROUNDING)
-        height, distance = _ellipses(position[:2], starts, centres[:2].astype(np.float32), sources)
+        sources = np.hstack([own, _nearest_others(centres, len(ids), vector.sources.N_SOURCES - 1)])
+        around = _nearest_others(centres, n_groups, _SURROUNDING)
+        height, distance = _ellipses(position[:2], starts, centres[:2], sources)
         copies = vector.sources.sum_by_gene(starts, gene, np.ones(len(gene), np.float32), around, n_genes)
         z = position[2] if has_z else None
         return cls(order, gene, starts, ids, z, sources, around, height, distance, copies, n_genes)
@@ -110,7 +111,7 @@ def usual_spread(values: Floats, cell: Ints) -> float:
 def _groups(position: Floats, cell: Ints) -> tuple[Ints, Ints, int]:
     held = cell > 0
     group = np.empty(len(cell), np.int32)
-    ids, group[held] = np.unique(cell[held], return_inverse=True)
+    group[held], ids = pd.factorize(cell[held], sort=True)
     cube = np.floor(position[:, ~held] / PATCH).clip(-(2**19), 2**19).astype(np.int64)
     patches, patch = np.unique((cube[0] << 42) + (cube[1] << 21) + cube[2], return_inverse=True)
     group[~held] = len(ids) + patch
@@ -118,12 +119,18 @@ def _groups(position: Floats, cell: Ints) -> tuple[Ints, Ints, int]:
 
 
 def _nearest_others(centres: Floats, n_candidates: int, k: int) -> Ints:
-    """For each centre, the `k` nearest others among the first `n_candidates`."""
-    found = KDTree(centres[:n_candidates]).query(centres, k + 1, distance_upper_bound=REACH)[1]
-    found[found == n_candidates] = -1
-    is_self = found == np.arange(len(centres))[:, None]
-    is_self[~is_self.any(axis=1), -1] = True
-    return found[~is_self].reshape(-1, k).astype(np.int32)
+    """For each of the (3, n) centres, the `k` nearest others among the first `n_candidates`, in no order."""
+    queries, candidates = (Strips(each.copy(), _STRIP_HEIGHT) for each in (centres, centres[:, :n_candidates]))
+    found = np.full((centres.shape[1], k + 1), -1, np.int32)
+    found[queries.order, :n_candidates] = candidates.order.take(vector.neighbours.nearest(queries, candidates, k + 1))
+    rows, squares = np.arange(len(found)), np.zeros(found.shape, np.float32)
+    for axis in centres:
+        squares += (axis.take(found) - axis[:, None]) ** 2
+    squares[(found == rows[:, None]) | (found < 0)] = np.inf
+    spare = squares.argmax(axis=1)  # the centre itself, or else the furthest
+    found[squares >= REACH**2] = -1
+    found[rows, spare] = found[:, k]
+    return found[:, :k].copy()
 
 
 def _steadied(squares: Floats, n: Floats | Ints, usual: float) -> Floats:

@@ -98,4 +98,5 @@ def transformed_bounds(matrix: Floats, bounds: Floats) -> Floats:
 
 def apply_matrix(matrix: Floats, xy: Numbers) -> Floats:
     """An affine map of (n, 2) points. No matrix product: its rounding would depend on n, and so on the tiling."""
-    return xy[:, :1] * matrix[:2, 0] + xy[:, 1:] * matrix[:2, 1] + matrix[:2, 2]
+    x, y = xy.T
+    return np.column_stack([x * a + y * b + c for a, b, c in matrix[:2]])

@@ -118,7 +118,8 @@ def _in_cells(scene: Scene, run: Run, table: AnnData) -> int:
     if scene.ids[run.key].dtype == object:  # of joined tables, each with its sample's name
         samples = {part.shapes: name for name, part in run.samples.items()}
         ids = table.obs[REGION].astype(str).map(samples) + "_" + ids
-    return int(scene.totals.of_cells[run.key][1:][pd.Index(scene.ids[run.key]).astype(str).isin(ids)].sum())
+    is_in_table = pd.Index(ids).unique().get_indexer(pd.Index(scene.ids[run.key]).astype(str)) >= 0
+    return int(scene.totals.of_cells[run.key][1:][is_in_table].sum())
 
 
 def _is_part(table: AnnData, n_molecules: int, in_cells: int) -> bool:
