@@ -1,8 +1,9 @@
-"""The folder for Xenium Explorer, read back. All but the first test need Sopa."""
+"""The folder for Xenium Explorer, read back. The slow tests need Sopa."""
 
 import json
 import sys
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,6 +18,8 @@ from zarr.storage import ZipStore
 
 import boms
 from boms.cli import main
+from boms.io._exports import zipped_zarr
+from boms.io._exports.explorer_molecules import write_molecules
 
 
 def opened(folder, name):
@@ -42,6 +45,54 @@ def test_the_extra_is_named(monkeypatch, tmp_path):
     with pytest.raises(ImportError, match=r"pip install .\.\[explorer\]"):
         boms.io.export(sdata, tmp_path / "explorer", format="explorer")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def scattered(tmp_path, monkeypatch):
+    """Molecules over several tiles, which are written from several batches and in several chunks."""
+    monkeypatch.setattr(zipped_zarr, "_MOST_ROWS", 1500)
+    rng = np.random.default_rng(0)
+    xy, gene = (rng.random((20_000, 2)) * [1100, 400]).astype(np.float32), rng.integers(3, size=20_000)
+    batches = zip(np.array_split(xy, 7), np.array_split(gene, 7), strict=True)
+    write_molecules(tmp_path / "transcripts.zarr.zip", batches, ["A", "B", "C"], xy.max(axis=0))
+    return pd.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "gene": np.array(["A", "B", "C"])[gene]})
+
+
+def test_each_level_holds_a_quarter_of_the_molecules_in_their_tiles(tmp_path, scattered):
+    grids, ids = opened(tmp_path, "transcripts")["grids"], [np.arange(len(scattered))]
+    for level, keys in enumerate(grids.attrs["grid_keys"]):
+        found = []
+        for key in keys:
+            tile = grids[f"{level}/{key}"]
+            found.append(tile["id"][:, 0])
+            own = scattered.iloc[found[-1]]
+            np.testing.assert_array_equal(tile["location"][:, :2], own[["x", "y"]])
+            assert ["ABC"[gene] for gene in tile["gene_identity"][:, 0]] == own["gene"].tolist()
+            assert (own[["x", "y"]] // (250 * 2**level) == list(map(int, key.split(",")))).all(axis=None)
+        ids.append(np.concatenate(found))
+        assert len(np.intersect1d(*ids[-2:])) == len(ids[-1]) == pytest.approx(20_000 / 4**level, rel=0.01)
+    assert keys == ["0,0"]
+
+
+@pytest.mark.slow
+def test_the_molecules_are_stored_as_by_sopa(tmp_path, scattered):
+    from sopa.io.explorer import write_transcripts
+
+    (tmp_path / "sopa").mkdir()
+    in_pixels = scattered.assign(x=scattered["x"].astype(float) / 0.2125, y=scattered["y"].astype(float) / 0.2125)
+    write_transcripts(tmp_path / "sopa", dd.from_pandas(in_pixels, 1))
+    ours, theirs = (opened(folder, "transcripts") for folder in (tmp_path, tmp_path / "sopa"))
+    assert ours.attrs.asdict() == theirs.attrs.asdict() | {"dataset_uuid": "boms"}
+    assert ours["density/gene"].attrs.asdict() == theirs["density/gene"].attrs.asdict()
+    sizes = {"grid_number_objects": ours["grids"].attrs["grid_number_objects"]}  # coarser levels are random
+    assert ours["grids"].attrs.asdict() == theirs["grids"].attrs.asdict() | sizes
+    members = dict(theirs.members(max_depth=None))
+    assert members.keys() == dict(ours.members(max_depth=None)).keys()
+    for path, array in members.items():
+        if isinstance(array, zarr.Array):
+            assert (ours[path].dtype, ours[path].shape[1:]) == (array.dtype, array.shape[1:]), path
+            if not path.startswith("grids") or path.startswith("grids/0"):
+                np.testing.assert_array_equal(ours[path][:], array[:], path)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from spatialdata import SpatialData
 from boms._codes import Register
 from boms._elements.points.molecules import Molecules, molecule_batches
 from boms._elements.segmentations import Labeller, counting_rules, segmented_molecules
-from boms._method.counts import count_matrix
+from boms._method.counts import count_matrix, matching
 from boms._types import Bools, Column, Ints, Objects
 
 HELD = 2**23  # molecules. Up to this many are read only once
@@ -100,6 +100,12 @@ class Batches:
         names, place = np.unique(self._genes.values.astype(object), return_inverse=True)
         return names, place.astype(np.int32), pd.Index(names).isin(list(self._controls))
 
+    @property
+    def counted_genes(self) -> tuple[Objects, Ints]:
+        """The sorted names that are no controls, and the place among them of each gene's number, or -1."""
+        names, place, control = self.genes
+        return names[~control], np.where(control, -1, np.cumsum(~control) - 1).take(place)
+
     @cached_property
     def cells(self) -> Mapping[str, tuple[Ints, Column]]:
         """By segmentation: the cell of each piece, 0 for none, and the ids."""
@@ -133,12 +139,7 @@ class Crosstab:
             return sparse.csr_matrix(shape, dtype=np.int32)
         table = self._sums.pop()
         table.resize(len(rows), len(columns))
-        table = _gathering(rows, shape[0]).T.tocsr() @ table
-        table = table @ _gathering(columns, shape[1])
+        table = sparse.csr_matrix(matching(np.arange(shape[0]), rows)) @ table
+        table = table @ sparse.csr_matrix(matching(columns, np.arange(shape[1])))
         table.sort_indices()
         return table
-
-
-def _gathering(places: Ints, n_places: int) -> sparse.csr_matrix:
-    kept = np.flatnonzero(places >= 0)
-    return sparse.csr_matrix((np.ones(len(kept), np.int32), (kept, places[kept])), (len(places), n_places))

@@ -1,4 +1,4 @@
-"""A folder that Xenium Explorer opens, through Sopa's writers.
+"""A folder that Xenium Explorer opens, mostly through Sopa's writers.
 
 They are called one by one, as `sopa.io.explorer.write` needs an image, renumbers the cells and loses the pixel size.
 """
@@ -8,31 +8,31 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import ZipFile
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import shapely
-import zarr
 from anndata import AnnData
 from geopandas import GeoDataFrame, GeoSeries
 from scipy import sparse
 from spatialdata import SpatialData
-from zarr.storage import ZipStore
 
-from boms._elements.points.molecules import read_molecules
+from boms._elements.batches import Batches
 from boms._elements.runs.outlined import nuclei_of_cells, outlined_cells, outlines_to_points
 from boms._elements.runs.record import Run
 from boms._elements.segmentations import segmented_points
+from boms._engine.shelf import Shelved
 from boms._keys import INSTANCE, REGION, SOURCE_ID
-from boms._method.geometry.boxes import bounds_of, enclose, padded, within
+from boms._method.geometry.boxes import Box, bounds_of, enclose, padded, within
 from boms._method.geometry.polygons import apply_matrix, transformed_bounds
 from boms._optional import require
-from boms._types import Floats, Objects
-from boms._vendors import XENIUM_PIXEL_MICRONS
+from boms._types import Floats, Ints, Objects
 from boms.io._exports.cells import single_rings, whole_counts
 from boms.io._exports.explorer_image import backdrop
+from boms.io._exports.explorer_molecules import write_molecules
+from boms.io._exports.zipped_zarr import write_array, write_group
 
 _VERTICES = 25  # as in Xenium's own outlines
 _TOLERANCE = 0.1  # micrometres
@@ -50,29 +50,25 @@ def write_explorer(sdata: SpatialData, run: Run, folder: Path, layer: str | None
     to_points = outlines_to_points(sdata, run, run.shapes[0], points_key)
     bandwidth = run.params.get("spatial_bandwidth") or float(np.sqrt(outlines.area.median() / np.pi))
     bounds = enclose(transformed_bounds(to_points, outlines.total_bounds[None]))
-    box = padded(bounds, _MARGIN * bandwidth)
-    molecules = _molecules(sdata, run)
-    molecules = molecules[within(molecules["x"].to_numpy(), molecules["y"].to_numpy(), box)]
-    box = enclose([bounds_of(molecules[["x", "y"]].to_numpy()), bounds])
+    molecules = _Molecules.of(sdata, run, padded(bounds, _MARGIN * bandwidth))
+    box = enclose([*molecules.boxes, bounds])
     image, to_microns, pixel = backdrop(sdata, run, image_key, padded(box, bandwidth))
-    # Given in Xenium's pixels, they are cut into tiles of the size that Explorer is made for.
-    molecules[["x", "y"]] = apply_matrix(to_microns, molecules[["x", "y"]].to_numpy()) / XENIUM_PIXEL_MICRONS
+    corner = transformed_bounds(to_microns, np.array([box]))[0, 2:]
 
     # Explorer spells an id in letters, so 1 is "aaaaaaab-1".
     names = pd.Index([sopa.str_cell_id(int(cell)) for cell in outlines.index], dtype=object)
-    counts = whole_counts(table, layer)[pd.Index(table.obs[INSTANCE]).get_indexer(outlines.index)]
-    cells = AnnData(sparse.csr_matrix(counts), _groupings(obs).set_axis(names), pd.DataFrame(index=table.var_names))
+    counts, rows = whole_counts(table, layer), pd.Index(table.obs[INSTANCE]).get_indexer(outlines.index)
+    cells = AnnData(obs=_groupings(obs).set_axis(names))
     cell_shapes, nuclei = (
         GeoDataFrame(geometry=_in_microns(each, to_microns @ to_points), index=names)
         for each in (outlines.to_numpy(), _nuclei(sdata, run, outlines, bandwidth))
     )
     folder.mkdir()
+    _write_counts(folder / "cell_feature_matrix.zarr.zip", counts, rows, outlines.index.to_numpy(), table.var_names)
+    write_molecules(folder / "transcripts.zarr.zip", molecules.taken(to_microns), list(molecules.genes), corner)
     with _quiet_sopa():
-        sopa.write_gene_counts(folder, cells)
-        _correct_totals(folder / "cell_feature_matrix.zarr.zip", counts)
         sopa.write_cell_categories(folder, cells)
         sopa.write_polygons(folder, cell_shapes, nuclei, _VERTICES, pixel_size=1)
-        sopa.write_transcripts(folder, dd.from_pandas(molecules, 1), "gene", pixel_size=XENIUM_PIXEL_MICRONS)
         sopa.write_image(folder, image, pixel_size=pixel, ram_threshold_gb=1)
         sopa.write_metadata(folder, "boms", run.key, cells.n_obs, pixel_size=pixel)
 
@@ -91,14 +87,33 @@ def _quiet_sopa() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _molecules(sdata: SpatialData, run: Run) -> pd.DataFrame:
-    """Those that count, as Sopa gives all the same quality."""
-    reading = ("feature_key", "count_key", "min_qv", "exclude", "coordinate_system")
-    options: dict[str, Any] = {name: run.params.get(name) for name in reading}
-    found = read_molecules(sdata, run.points, masks=[run.counted_key], **options)
-    (x, y), gene = found.xy[found.counted_rows].T.astype(float), found.gene[found.counted_rows]
-    genes = pd.Categorical.from_codes(gene, found.genes).remove_categories(found.genes[found.control])
-    return pd.DataFrame({"x": x, "y": y, "gene": genes})
+class _Molecules(NamedTuple):
+    """Those that count, as Explorer is given the same quality for all."""
+
+    batches: list[Shelved]  # x, y and the gene's number
+    boxes: list[Box]
+    genes: Objects
+    place: Ints  # in `genes` of each number, or -1
+
+    @classmethod
+    def of(cls, sdata: SpatialData, run: Run, box: Box) -> "_Molecules":
+        reading = ("feature_key", "count_key", "min_qv", "exclude", "coordinate_system")
+        options: dict[str, Any] = {name: run.params.get(name) for name in reading}
+        batches, kept, boxes = Batches(sdata, [], run.points, masks=[run.counted_key], **options), [], []
+        for molecules, gene, _ in batches.rows():
+            rows = molecules.counted_rows
+            rows = rows[within(molecules.xy[:, 0], molecules.xy[:, 1], box)[rows]]
+            if len(xy := molecules.xy.take(rows, axis=0)):
+                kept.append(Shelved(*xy.T.copy(), gene.take(rows)))
+                boxes.append(bounds_of(xy))
+        return cls(kept, boxes, *batches.counted_genes)
+
+    def taken(self, matrix: Floats) -> Iterator[tuple[Floats, Ints]]:
+        """The positions after `matrix`, and the places in `genes`. Each batch is let go."""
+        while self.batches:
+            x, y, gene = self.batches.pop(0).load()
+            rows = np.flatnonzero((place := self.place.take(gene)) >= 0)
+            yield apply_matrix(matrix, np.column_stack([x[rows], y[rows]])), place[rows]
 
 
 def _groupings(obs: pd.DataFrame) -> pd.DataFrame:
@@ -125,18 +140,20 @@ def _in_microns(polygons: Objects, matrix: Floats) -> Objects:
     return polygons
 
 
-def _correct_totals(path: Path, counts: sparse.csr_array) -> None:
-    """The last feature is each cell's total, where Sopa 2.2 writes each gene's."""
-    with ZipStore(path, mode="r") as store:
-        written = zarr.open_group(store, path="cell_features", mode="r")
-        attributes, ids = written.attrs.asdict(), written["cell_id"][:]
-    matrix = sparse.vstack([counts.T, sparse.csr_array(counts.sum(axis=1)[None])], "csr")
-    with ZipStore(path, mode="w") as store:
-        group = zarr.group(store=store, zarr_format=2).create_group("cell_features", attributes=attributes)
-        for name, values in {
-            "cell_id": ids,
-            "data": matrix.data,
-            "indices": matrix.indices,
-            "indptr": matrix.indptr,
-        }.items():
-            group.create_array(name, data=values.astype(np.uint32), chunks=values.shape)
+def _write_counts(path: Path, counts: sparse.csr_array, rows: Ints, ids: Ints, genes: pd.Index) -> None:
+    """These `rows`, gene by gene. The last feature is each cell's total, where Sopa 2.2 writes each gene's."""
+    by_gene = (counts if np.array_equal(rows, np.arange(counts.shape[0])) else counts[rows]).tocsc()
+    totals = by_gene @ np.ones(len(genes), by_gene.dtype)
+    names, filled = [*genes, "Total transcripts"], np.flatnonzero(totals).astype(by_gene.indices.dtype)
+    sizes = {"major_version": 3, "minor_version": 0, "number_cells": len(ids), "number_features": len(names)}
+    features = {
+        "feature_keys": names,
+        "feature_ids": names,
+        "feature_types": ["gene"] * len(genes) + ["aggregate_gene"],
+    }
+    with ZipFile(path, "w") as file:
+        write_group(file, "")
+        write_group(file, "cell_features", sizes | features)
+        write_array(file, "cell_features/cell_id", np.column_stack([ids, np.ones_like(ids)]), np.uint32)
+        for name, last in {"data": totals[filled], "indices": filled, "indptr": by_gene.nnz + len(filled)}.items():
+            write_array(file, f"cell_features/{name}", np.append(getattr(by_gene, name), last), np.uint32)
