@@ -2,7 +2,7 @@
 
 python benchmarks/large.py FOLDER [MILLIONS ...]
 
-The folder and the one for temporary files need about 30 bytes per molecule each.
+The folder and the one for temporary files together need about 55 bytes per molecule.
 """
 
 import argparse
@@ -75,7 +75,8 @@ def whole_job(path):
     table = sdata["boms_table"]
     n_molecules, total = table.uns["boms"]["n_molecules"], sum(each for each, _ in seconds)
     steps = (f"{each:.0f} s, {peak:.1f} GB" for each, peak in seconds)
-    common.row(f"{n_molecules / 1e6:,.0f} million", f"{table.n_obs:,}", *steps, f"{1e6 * total / n_molecules:.2f}")
+    per_molecule = (f"{1e6 * each / n_molecules:.2f}" for each in (total, time.process_time()))
+    common.row(f"{n_molecules / 1e6:,.0f} million", f"{table.n_obs:,}", *steps, *per_molecule)
 
 
 def main():
@@ -83,7 +84,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("millions", type=float, nargs="*", default=[30, 300])
     arguments = parser.parse_args()
-    common.header("Molecules", "Cells", "`segment`", "`decontaminate`", "`save`", "`report`", "µs per molecule")
+    steps = "`segment`", "`decontaminate`", "`save`", "`report`"
+    common.header("Molecules", "Cells", *steps, "µs per molecule", "Of processor time")
     for millions in arguments.millions:
         path = arguments.folder / f"large{millions:g}.zarr"
         write_slide(path, millions)

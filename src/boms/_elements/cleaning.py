@@ -13,8 +13,10 @@ from scipy import sparse
 from boms._elements.points.loaders import PartitionLoader, Selection, loaders_of
 from boms._engine.blocks import Rows
 from boms._engine.cleaning import Cleaned
+from boms._engine.memory import return_freed_memory
 from boms._engine.shelf import ShelvedMatrix
 from boms._keys import CLEAN, CONTAMINATION
+from boms._method.counts import matching
 from boms._types import Floats, Ints
 from boms._version import __version__
 
@@ -59,14 +61,14 @@ def cell_loaders(
 def cleaned_slots(table: AnnData, name: str, codes: Ints, cleaned: Cleaned) -> dict[tuple[str, str], Any]:
     """The values of `SLOTS` for a table whose rows are the cells `codes`. It may have been filtered or reordered."""
     tally = cleaned.tally
-    rows = _matching(codes, tally.ids)
+    rows = matching(codes, tally.ids)
     held, left = (rows @ tally.of_cells).T
     if "n_molecules" in table.obs and (n_other := np.count_nonzero(held != table.obs["n_molecules"].to_numpy())):
         raise ValueError(
             f"The molecules of {n_other:,} cells are no longer those that {name!r} counted: the points were cropped, "
             "filtered or replaced since. Decontaminate before cropping, or segment these points again."
         )
-    genes = _matching(table.var_names, cleaned.panel)
+    genes = matching(table.var_names, cleaned.panel)
     unknown = genes.sum(axis=1) == 0
     if table.X is not None and unknown.any() and sparse.csr_array(table.X)[:, unknown].count_nonzero():
         raise ValueError(
@@ -74,9 +76,10 @@ def cleaned_slots(table: AnnData, name: str, codes: Ints, cleaned: Cleaned) -> d
             "Decontaminate before renaming genes."
         )
     runs = (sparse.csr_matrix(part @ genes.T).sorted_indices() for part in tally.counts.left_products(rows))
-    counts = ShelvedMatrix.join(list(map(ShelvedMatrix.of, runs))).load()
+    counts = ShelvedMatrix.join(list(map(ShelvedMatrix.of, runs)))
+    return_freed_memory()
     of_gene, left_gene = (genes @ each for each in tally.of_genes.load())
-    values = counts, _share(left, held), _share(left_gene, of_gene)
+    values = counts.load(), _share(left, held), _share(left_gene, of_gene)
     return dict(zip(SLOTS.values(), values, strict=True))
 
 
@@ -90,14 +93,6 @@ def summary(cleaned: Cleaned) -> dict[str, int | bool | str]:
         "used_z": cleaned.cleaner.z_scale is not None,
         "version": __version__,
     }
-
-
-def _matching(wanted: Ints | pd.Index, present: Ints | pd.Index) -> sparse.csr_array:
-    """A matrix with 1 where an entry of `wanted` equals one of `present`. Either may have repeats."""
-    pairs = pd.DataFrame({"key": np.asarray(wanted)}).reset_index()
-    pairs = pairs.merge(pd.DataFrame({"key": np.asarray(present)}).reset_index(), on="key")
-    places = pairs["index_x"].to_numpy(np.int32), pairs["index_y"].to_numpy(np.int32)
-    return sparse.csr_array((np.ones(len(pairs), np.int32), places), shape=(len(wanted), len(present)))
 
 
 def _share(part: Ints, whole: Ints) -> Floats:

@@ -8,6 +8,7 @@ from pathlib import Path
 from spatialdata import SpatialData
 
 from boms._elements.runs.record import runs
+from boms._engine.memory import return_freed_memory
 from boms._files import StrPath, is_taken
 from boms._log import logger
 from boms.io._store.baseline import Stamp, all_digests, remember
@@ -68,6 +69,7 @@ def save(sdata: SpatialData, path: StrPath | None = None, *, overwrite: bool = F
         message = f"Could not save to {store}: {error}. {state}. Make room, get write access, or save to another path."
         raise (type(error)(message) if error.errno is None else OSError(error.errno, message)) from error
     _note_saved(sdata, store, plan)
+    return_freed_memory()
     saved = ", ".join(dict.fromkeys([*plan.edit, *plan.write, *plan.place, *["attrs"] * bool(plan.attrs)]))
     done = f"Saved {saved or 'changes'} to {store} in {time.perf_counter() - started:.1f} s"
     logger.info(done if plan.changes_store or is_new else f"Nothing new to save to {store}")

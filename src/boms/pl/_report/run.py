@@ -15,6 +15,7 @@ from boms._elements.runs.checks import findings
 from boms._elements.runs.record import Run
 from boms._elements.runs.summary import summarise
 from boms._elements.runs.views import open_run
+from boms._engine.memory import return_freed_memory
 from boms._files import StrPath, refuse_existing
 from boms._keys import INSTANCE, REGION, UNS
 from boms.pl._report.cells import cleaning_section, distributions, loose_genes, stains_section
@@ -78,6 +79,7 @@ def report(
     check(n_fields=(n_fields, integer(0)))
     table = sdata.tables[run.table]
     scores, note = scored(sdata, run, reference)
+    return_freed_memory()
     keys = [run.key] if scores is None else [run.key, scores.attrs["reference"]]
     if reference == "auto" and scores is not None and "cell_boundaries" in sdata.shapes:
         keys[1] = "cell_boundaries"  # the vendor's own outlines are fairer than hulls of its ids
