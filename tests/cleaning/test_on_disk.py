@@ -11,6 +11,7 @@ import spatialdata as sd
 from tissues import as_sdata, assert_consistent, column, molecules, state_of
 
 import boms
+from boms._elements.points import molecules as points
 from boms._engine import shelf
 
 COLUMNS = ["boms_cell", "boms_confidence", "boms_clean"]
@@ -58,6 +59,38 @@ def test_results_are_the_same_and_the_files_are_freed(in_memory, files, tmp_path
     table, expected = stored["boms_table"], in_memory["boms_table"]
     assert (table.X != expected.X).nnz == (table.layers["clean"] != expected.layers["clean"]).nnz == 0
     np.testing.assert_array_equal(table.var["contamination"], expected.var["contamination"])
+
+
+@pytest.mark.parametrize(
+    "as_ids", [np.int64, lambda ids: ids.map("c{}".format).where(ids > 0)], ids=["numbers", "text"]
+)
+def test_another_tool_s_cells_are_cleaned_from_batches_that_cut_partitions(as_ids, request, monkeypatch):
+    def cleaned(n_partitions):
+        frame = molecules(100)
+        square = frame.groupby([frame["x"] // 12, frame["y"] // 12]).ngroup() + 1
+        sdata = as_sdata(frame.assign(vendor=as_ids(square * (frame["true_cell"] > 0))), n_partitions)
+        boms.tl.decontaminate(sdata, "vendor")
+        return sdata["transcripts"]["vendor_clean"].compute().reset_index(drop=True), sdata["vendor_table"]
+
+    expected_ids, expected = cleaned(1)
+    request.getfixturevalue("files")
+    monkeypatch.setattr(points, "BATCH", 1700)
+    ids, table = cleaned(3)
+    pd.testing.assert_series_equal(ids, expected_ids)
+    assert (table.X != expected.X).nnz == (table.layers["clean"] != expected.layers["clean"]).nnz == 0
+    assert (table.layers["clean"] != table.X).nnz
+
+
+@pytest.mark.parametrize("rows", [np.s_[:0], np.s_[3:4], np.s_[2:9], np.s_[5:], np.s_[:]])
+def test_a_column_is_cut_anywhere(files, rows):
+    np.testing.assert_array_equal(shelf.ShelvedColumn.of(np.arange(12), [5, 0, 3, 4])[rows], np.arange(12)[rows])
+
+
+def test_a_step_that_holds_all_molecules_refuses_too_many_at_once(monkeypatch):
+    sdata = as_sdata(molecules(100), 12)
+    monkeypatch.setenv("BOMS_MEMORY_GB", "0.0001")
+    with pytest.raises(MemoryError, match="one region at a time"):
+        boms.pp.filter_background(sdata)
 
 
 def test_a_full_disk_is_named_and_loses_nothing(files):

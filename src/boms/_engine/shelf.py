@@ -5,11 +5,11 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import DTypeLike, NDArray
@@ -91,10 +91,11 @@ class Shelved:
 
 @dataclass(frozen=True)
 class ShelvedColumn:
-    """A value for each row of the input, a partition at a time. It can be sliced only between partitions."""
+    """A value for each row of the input, a run of rows at a time."""
 
     parts: Sequence[Shelved]
     dtype: DTypeLike
+    categories: pd.CategoricalDtype | None = None  # if the values are codes into them
 
     @classmethod
     def of(cls, values: NDArray[Any], lengths: Sequence[int]) -> "ShelvedColumn":
@@ -104,14 +105,28 @@ class ShelvedColumn:
         return sum(map(len, self.parts))
 
     def __getitem__(self, rows: slice) -> "ShelvedColumn":
+        """A part that is cut is copied."""
         start, stop, _ = rows.indices(len(self))
-        ends = np.cumsum([len(part) for part in self.parts])
-        return ShelvedColumn(list(compress(self.parts, (ends > start) & (ends <= stop))), self.dtype)
+        parts = []
+        for part in self.parts:
+            if max(start, 0) < min(stop, len(part)):
+                is_whole = start <= 0 and stop >= len(part)
+                parts.append(part if is_whole else Shelved(part.load()[0][max(start, 0) : stop].copy()))
+            start, stop = start - len(part), stop - len(part)
+        return replace(self, parts=parts)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.concatenate(
             [np.empty(0, self.dtype), *(part.load()[0] for part in self.parts)], dtype=dtype, casting="unsafe"
         )
+
+    def load(self) -> NDArray[Any] | pd.Categorical:
+        values = np.asarray(self)
+        return values if self.categories is None else pd.Categorical.from_codes(values, dtype=self.categories)
+
+    def looked_up(self, table: NDArray[Any]) -> "ShelvedColumn":
+        """With `table[i]` in place of each value i."""
+        return ShelvedColumn([Shelved(table.take(part.load()[0])) for part in self.parts], table.dtype)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from boms._elements.segmentations import (
 )
 from boms._method.geometry.measures import shape_measures
 from boms._method.geometry.polygons import apply_matrix
-from boms._types import Bools, Column, Floats, Ints, Objects
+from boms._types import Column, Floats, Ints, Objects
 
 
 def aggregate(
@@ -97,26 +97,13 @@ def aggregate(
         exclude=exclude,
         coordinate_system=coordinate_system,
     )
-    tally = _Tally()
+    tally = CellTally()
     for molecules, gene, pieces in batches.rows():
         tally.add(molecules, gene, pieces[key])
-    cell, ids = batches.cells[key]
-    table = _described(sdata, key, tally.table(cell, ids, *batches.genes), points_keys, coordinate_system)
+    table = tally.table(batches, key, coordinate_system)
     if key_added is not None:
         target.tables[key_added] = table
     return table
-
-
-def table_of(
-    sdata: SpatialData, key: str, molecules: Molecules, codes: Ints, ids: Column, coordinate_system: str | None
-) -> AnnData:
-    """The table of the segmentation `key`, from what `molecule_labels` gives for it."""
-    tally = _Tally()
-    tally.add(molecules, molecules.gene, codes)
-    table = tally.table(
-        np.arange(len(ids) + 1), ids, molecules.genes, np.arange(len(molecules.genes)), molecules.control
-    )
-    return _described(sdata, key, table, molecules.points_keys, coordinate_system)
 
 
 def _described(
@@ -147,7 +134,7 @@ def _check_name(sdata: SpatialData, name: str, overwrite: bool) -> None:
         raise ValueError(f"The table {name!r} exists. Choose another `key_added`, or pass overwrite=True.")
 
 
-class _Tally:
+class CellTally:
     """The genes and positions of each piece of a cell."""
 
     def __init__(self) -> None:
@@ -159,11 +146,12 @@ class _Tally:
         self.counts.add(piece.take(rows), gene.take(rows))
         self.moments = self.moments.with_rows(molecules.xy, piece, molecules.count)
 
-    def table(self, cell: Ints, ids: Column, genes: Objects, place: Ints, control: Bools) -> AnnData:
-        """From the `cell` of each piece, and the `place` among `genes` of each gene's number."""
-        column = np.where(control, -1, np.cumsum(~control) - 1).take(place)
-        counts = self.counts.take(cell - 1, column, (len(ids), int(np.count_nonzero(~control))))
-        return _table(counts, ids, genes[~control], self.moments.gathered(cell, len(ids)).centres)
+    def table(self, batches: Batches, key: str, coordinate_system: str | None) -> AnnData:
+        """Of the segmentation `key`, once all `batches` are added."""
+        (cell, ids), (genes, column) = batches.cells[key], batches.counted_genes
+        counts = self.counts.take(cell - 1, column, (len(ids), len(genes)))
+        table = _table(counts, ids, genes, self.moments.gathered(cell, len(ids)).centres)
+        return _described(batches.sdata, key, table, batches.points_keys, coordinate_system)
 
 
 def _table(counts: sparse.csr_matrix, ids: Column, genes: Objects, centres: Floats) -> AnnData:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -15,6 +15,7 @@ from spatialdata import SpatialData
 from boms._checks import NAME, check
 from boms._codes import as_text
 from boms._elements._upstream import put_unvalidated
+from boms._elements.batches import Batches
 from boms._elements.cleaning import SLOTS, cell_loaders, cleaned_slots, summary
 from boms._elements.lookup import element_names, find_points, require_sdata
 from boms._elements.points.columns import with_columns
@@ -23,14 +24,16 @@ from boms._elements.runs.checks import contamination_check
 from boms._elements.runs.lookup import require_run
 from boms._elements.runs.record import Run, amend_record, runs, table_slots
 from boms._elements.runs.views import with_records
-from boms._elements.segmentations import grouping_columns, label_column, molecule_labels, segmented_molecules
+from boms._elements.segmentations import grouping_columns, label_column
+from boms._elements.transforms import frames_of
 from boms._engine.cleaning import FEWEST_CELLS, clean
 from boms._engine.executor import active_executor
 from boms._engine.parameters import Options
+from boms._engine.shelf import Shelved, ShelvedColumn
 from boms._keys import CLEANING, INSTANCE, UNS, ResultKeys
 from boms._log import logger
 from boms._types import Column, Ints
-from boms.tl._aggregate import table_of
+from boms.tl._aggregate import CellTally
 
 _DEFAULTS = {"count_key": "auto", "min_qv": 20, "exclude": "controls"}
 
@@ -111,7 +114,7 @@ def decontaminate(
     loaders = cell_loaders(list(cells.points.values()), cells.keys.cell, cells.params, cells.table.var_names)
     cleaned = clean(executor, list(chain(*loaders)))
     slots, figures = cleaned_slots(cells.table, cells.name, cells.codes, cleaned), summary(cleaned)
-    column = {cells.keys.clean: cleaned.cell if cells.ids is None else _as_ids(np.asarray(cleaned.cell), cells.ids)}
+    column = {cells.keys.clean: cleaned.cell if cells.ids is None else _as_ids(cleaned.cell, cells.ids)}
     n_partitions = {name: len(own) for name, own in zip(cells.points, loaders, strict=True)}
     points = points_with_columns(sdata, n_partitions, cleaned.lengths, column)
 
@@ -149,20 +152,27 @@ def _of_others(sdata: SpatialData, key: str, points_keys: list[str]) -> _Cells:
     if not is_usable and keys.table.lower() in map(str.lower, element_names(sdata)):
         raise ValueError(f"The counts of {key!r} would replace the element {keys.table!r}. Rename that first.")
 
-    molecules = segmented_molecules(sdata, [key], points_keys)
-    codes, ids = molecule_labels(sdata, key, molecules)
-    if table is None:
-        table = table_of(sdata, key, molecules, codes, ids, None)
-    rows = pd.Index(list(map(as_text, ids))).get_indexer(list(map(as_text, table.obs[INSTANCE]))) + 1
-    counted = molecules.counted | molecules.control.take(molecules.gene, mode="clip")
-    points = {
-        name: with_columns(sdata.points[name], {keys.cell: codes[own], keys.counted: counted[own]})
-        for name, own in zip(points_keys, molecules.slices, strict=True)
-    }
     samples = (name for name, kind in grouping_columns(sdata, points_keys).items() if kind != "field" and name != key)
     params = _DEFAULTS | {"sample_key": next(samples, None), "counted_key": keys.counted}
-    if len(set(molecules.frames)) > 1 and params["sample_key"] is None:
+    if len(set(frames_of([sdata.points[name] for name in points_keys]))) > 1 and params["sample_key"] is None:
         raise ValueError(f"The points {points_keys} share no coordinate system. Decontaminate each sample by itself.")
+
+    batches, tally = Batches.counted_as_in_runs(sdata, [key], points_keys, None), CellTally()
+    pieces, counted = ({name: list[Shelved]() for name in points_keys} for _ in range(2))
+    for molecules, gene, found in batches.rows():
+        if table is None:
+            tally.add(molecules, gene, found[key])
+        takes_part = molecules.counted | molecules.control.take(molecules.gene, mode="clip")
+        for name, own in zip(molecules.points_keys, molecules.slices, strict=True):
+            pieces[name].append(Shelved(found[key][own]))
+            counted[name].append(Shelved(takes_part[own]))
+    table, (cell, ids) = tally.table(batches, key, None) if table is None else table, batches.cells[key]
+    rows = pd.Index(list(map(as_text, ids))).get_indexer(list(map(as_text, table.obs[INSTANCE]))) + 1
+    points = {}
+    for name in points_keys:
+        codes = ShelvedColumn(pieces.pop(name), np.int32).looked_up(cell)
+        columns = {keys.cell: codes, keys.counted: ShelvedColumn(counted.pop(name), bool)}
+        points[name] = with_columns(sdata.points[name], columns)
     return _Cells(keys, keys.table, table, rows, points, params, ids)
 
 
@@ -178,10 +188,11 @@ def _refuse_losses(sdata: SpatialData, cells: _Cells, overwrite: bool) -> None:
                 raise ValueError(f"{element!r} already has {name}, which boms did not write. {remedy}.")
 
 
-def _as_ids(codes: Ints, ids: Column) -> Column | pd.Categorical:
+def _as_ids(codes: ShelvedColumn, ids: Column) -> ShelvedColumn:
     if ids.dtype.kind in "iu" and ids.all():
-        return np.r_[np.zeros(1, ids.dtype), ids][codes]
-    return pd.Categorical.from_codes(codes.astype(np.int32) - 1, list(map(as_text, ids)))
+        return codes.looked_up(np.r_[np.zeros(1, ids.dtype), ids])
+    places = codes.looked_up(np.arange(-1, len(ids), dtype=np.int32))
+    return replace(places, categories=pd.CategoricalDtype(list(map(as_text, ids))))
 
 
 def _report(figures: Mapping[str, Any], seconds: float) -> None:

@@ -14,8 +14,10 @@ from spatialdata import SpatialData
 from tqdm import tqdm
 
 from boms._checks import check, number
+from boms._elements.batches import HELD
 from boms._elements.lookup import find_points, sharing_elements
-from boms._elements.points.molecules import read_molecules
+from boms._elements.points.columns import about_n_rows
+from boms._elements.points.molecules import molecule_batches
 from boms._elements.points.regions import as_box, cropped, typical_square
 from boms._elements.results import points_with_columns
 from boms._elements.runs.lookup import require_run
@@ -194,10 +196,12 @@ def _listed(name: str, value: Any) -> list[Any]:
 
 
 def _usual_crop(sdata: SpatialData, points_keys: list[str], reading: dict[str, Any]) -> Any:
-    molecules = read_molecules(sdata, points_keys, **reading)
-    if not molecules.counted.any():
+    step = sum(about_n_rows(sdata.points[key]) for key in points_keys) // HELD + 1
+    batches = molecule_batches(sdata, points_keys, **reading)
+    xy = np.concatenate([each.xy.take(each.counted_rows[::step], axis=0) for each in batches])
+    if not len(xy):
         raise ValueError("No molecule is left to segment. Check `min_qv` and `exclude`.")
-    return typical_square(molecules.xy[molecules.counted_rows], _CROP)
+    return typical_square(xy, _CROP / step)
 
 
 @contextmanager

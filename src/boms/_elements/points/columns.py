@@ -6,13 +6,12 @@ partitions. So partitions are pinned down here, once, and both reading and writi
 
 import copy
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.dataframe as dd
-import dask.threaded
 import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
@@ -20,10 +19,14 @@ from dask.optimization import cull
 from spatialdata import get_dask_backing_files
 
 from boms._elements import _upstream
+from boms._engine.ahead import map_ahead
 from boms._engine.shelf import ShelvedColumn
 from boms._types import Column
 
 Added = Column | ShelvedColumn
+Result = TypeVar("Result")
+
+_READERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +55,8 @@ class Partition:
         return frame[list(columns)]
 
 
-def _in_memory(values: Added) -> Column:
-    return np.asarray(values) if isinstance(values, ShelvedColumn) else values
+def _in_memory(values: Added) -> Column | pd.Categorical:
+    return values.load() if isinstance(values, ShelvedColumn) else values
 
 
 def _load(_backing: dict, partition: Partition, all_columns: list[str], columns: list[str] | None = None) -> Any:
@@ -71,9 +74,20 @@ def partitions(points: dd.DataFrame) -> list[Partition]:
     return [Partition((cull(graph, [piece.key])[0], piece.key)) for piece in pieces]
 
 
-def _load_all(parts: Sequence[Partition], names: Sequence[str]) -> list[pd.DataFrame]:
-    loads = [dask.delayed(part.load)(list(names)) for part in parts]
-    return list(dask.compute(*loads, scheduler=dask.threaded.get))
+def map_partitions(function: Callable[[Partition], Result], points: dd.DataFrame) -> Iterator[Result]:
+    """In order, with a few partitions in memory at once."""
+    return map_ahead(function, partitions(points), _READERS)
+
+
+def partition_lengths(points: dd.DataFrame) -> list[int]:
+    return list(map_partitions(lambda part: len(part.load(["x"])), points))
+
+
+def about_n_rows(points: dd.DataFrame) -> int:
+    """If each partition were as short as the shortest of three. Of a few partitions, 0: they are soon read."""
+    parts = partitions(points)
+    n = len(parts)
+    return n * min(len(parts[n * quarter // 4].load(["x"])) for quarter in (1, 2, 3)) if n > 8 else 0
 
 
 def each_partition(points: dd.DataFrame, names: Sequence[str]) -> Iterator[pd.DataFrame]:
@@ -97,7 +111,7 @@ def concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def read_columns(points: dd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Every row of the named columns, in order, in memory."""
-    return concatenate(_load_all(partitions(points), list(dict.fromkeys(names))))
+    return concatenate(list(map_partitions(lambda part: part.load(list(dict.fromkeys(names))), points)))
 
 
 def some_rows(points: dd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -119,7 +133,7 @@ def with_columns(
     """
     parts = partitions(points)
     if lengths is None:
-        lengths = [len(frame) for frame in _load_all(parts, ["x"])]
+        lengths = partition_lengths(points)
     for name, values in columns.items():
         if len(values) != sum(lengths):
             raise ValueError(f"{name!r} has {len(values)} values for {sum(lengths)} points.")

@@ -1,7 +1,6 @@
 """The points elements of a run: which are samples, which are fields of one tissue, and which of their rows count."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,14 +14,21 @@ from spatialdata import SpatialData
 from boms._codes import encode
 from boms._elements.lookup import require_column, sharing_elements
 from boms._elements.pairing import distinct_parts
-from boms._elements.points.columns import Partition, partitions, read_columns, with_columns
+from boms._elements.points.columns import (
+    Added,
+    Partition,
+    each_partition,
+    map_partitions,
+    partition_lengths,
+    with_columns,
+)
 from boms._elements.points.loaders import Selection, check_columns
 from boms._elements.points.molecules import positions, read_molecules
-from boms._elements.points.regions import READERS
 from boms._elements.points.scope import Area, Region, Repeats
 from boms._elements.runs.record import runs
 from boms._elements.transforms import Frame, frames_of, into_first_frame, shared_systems
 from boms._engine.checks import Check
+from boms._engine.shelf import Shelved, ShelvedColumn
 from boms._keys import EACH_ELEMENT, ResultKeys
 from boms._log import logger
 from boms._method.geometry.containment import covers
@@ -65,7 +71,9 @@ class Layout:
         """That of each element."""
         return frames_of(self.elements, self.system)
 
-    def _with_column(self, name: str, values: Mapping[str, Any], role: str, lengths: Mapping[str, Any]) -> "Layout":
+    def _with_column(
+        self, name: str, values: Mapping[str, Added], role: str, lengths: Mapping[str, list[int]]
+    ) -> "Layout":
         points = {
             key: with_columns(self.sdata.points[key], {name: values[key]}, lengths=lengths.get(key))
             for key in self.keys
@@ -92,17 +100,18 @@ class Layout:
                 self._refuse_spread_samples(str(sample_key))
             return replace(self, columns=[column]) if sample_key == column and has_written else self
         kinds, values = pd.Index(sorted(set(names)), dtype=object), {}
+        lengths = {key: partition_lengths(self.sdata.points[key]) for key in self.keys}
         for key, name in zip(self.keys, names, strict=True):
-            n_rows = len(read_columns(self.sdata.points[key], ["x"]))
-            values[key] = pd.Categorical.from_codes(np.full(n_rows, kinds.get_loc(name), np.int16), kinds)
-        return self._with_column(column, values, "sample_key", {})
+            parts = [Shelved(np.full(n, kinds.get_loc(name), np.int16)) for n in lengths[key]]
+            values[key] = ShelvedColumn(parts, np.int16, pd.CategoricalDtype(kinds))
+        return self._with_column(column, values, "sample_key", lengths)
 
     def _refuse_spread_samples(self, sample_key: str) -> None:
         seen: dict[str, tuple[Frame, str]] = {}
         for key, points, frame in zip(self.keys, self.elements, self.frames, strict=True):
             require_column(points, sample_key, "sample_key")
-            codes, names = encode(read_columns(points, [sample_key])[sample_key])
-            for name in names[np.unique(codes[codes >= 0])]:
+            encoded = (encode(part[sample_key]) for part in each_partition(points, [sample_key]))
+            for name in sorted({name for codes, names in encoded for name in names[np.unique(codes[codes >= 0])]}):
                 if (first := seen.setdefault(name, (frame, key)))[0].points[0] is not frame.points[0]:
                     raise ValueError(
                         f"`sample_key`: {name!r} is in the points {first[1]!r} and {key!r}, which share no coordinate "
@@ -115,8 +124,9 @@ class Layout:
             return self
         for points in self.elements:
             check_columns(points, self.selection, None)
-        inside, lengths = self._inside_region() if self.area else ({}, {})
-        reached = [key for key in self.keys if key not in inside or inside[key].any()]
+        inside = self._inside_region() if self.area else {}
+        lengths = {key: list(map(len, own.parts)) for key, own in inside.items()}
+        reached = [key for key in self.keys if not inside or any(part.load()[0].any() for part in inside[key].parts)]
         if not reached:
             raise ValueError(
                 "No molecule lies in `region`. A box is (x_min, y_min, x_max, y_max). Like a polygon, it is in the "
@@ -127,20 +137,18 @@ class Layout:
             return self
         return replace(self._with_column(column, inside | counted, "counted_key", lengths), checks=checks)
 
-    def _inside_region(self) -> tuple[dict[str, Bools], dict[str, list[int]]]:
-        """Each element's rows in the region, and the lengths of its partitions."""
+    def _inside_region(self) -> dict[str, ShelvedColumn]:
+        """Each element's rows in the region, with a part for each partition."""
         assert self.area is not None
-        inside, lengths, frames = {}, {}, self.frames
+        inside, frames = {}, self.frames
         areas = {frame: self.area.within(frame) for frame in dict.fromkeys(frames)}
         matrices = into_first_frame(self.elements, self.system)
-        with ThreadPoolExecutor(READERS) as pool:
-            for key, points, frame, matrix in zip(self.keys, self.elements, frames, matrices, strict=True):
-                parts = list(pool.map(partial(_rows_in, areas[frame], matrix), partitions(points)))
-                inside[key], lengths[key] = np.concatenate(parts), list(map(len, parts))
-        return inside, lengths
+        for key, points, frame, matrix in zip(self.keys, self.elements, frames, matrices, strict=True):
+            inside[key] = ShelvedColumn(list(map_partitions(partial(_rows_in, areas[frame], matrix), points)), bool)
+        return inside
 
     def _without_repeats(
-        self, keys: Sequence[str], inside: Mapping[str, Bools]
+        self, keys: Sequence[str], inside: Mapping[str, ShelvedColumn]
     ) -> tuple[dict[str, Bools], dict[str, Check]]:
         """The whole of each field tells how it overlaps, also where only a part is in the region."""
         selection = self.selection
@@ -158,5 +166,5 @@ class Layout:
         return {key: counted[rows] for key, rows in zip(keys, molecules.slices, strict=True)}, checks
 
 
-def _rows_in(area: shapely.Geometry, matrix: Floats | None, partition: Partition) -> Bools:
-    return covers(area, positions(partition.load(["x", "y"]), matrix))
+def _rows_in(area: shapely.Geometry, matrix: Floats | None, partition: Partition) -> Shelved:
+    return Shelved(covers(area, positions(partition.load(["x", "y"]), matrix)))

@@ -15,7 +15,7 @@ from spatialdata import SpatialData
 
 from boms._codes import Register, as_text, encode, recode
 from boms._elements.lookup import find_feature_key, find_points
-from boms._elements.points.columns import Partition, concatenate, partitions
+from boms._elements.points.columns import Partition, about_n_rows, concatenate, partitions
 from boms._elements.points.counts import as_counts, find_count_key
 from boms._elements.transforms import frames_of, into_first_frame
 from boms._engine.ahead import map_ahead
@@ -146,6 +146,8 @@ class Molecules:
 
 def read_molecules(sdata: SpatialData, points_key: str | Sequence[str] | None = None, **reading: Any) -> Molecules:
     """All rows at once. `reading` are arguments of `molecule_batches`."""
+    if reading.get("boxes") is None:
+        check_molecules_fit(sum(about_n_rows(sdata.points[key]) for key in find_points(sdata, points_key)))
     [molecules] = molecule_batches(sdata, points_key, **reading, size=math.inf)
     return molecules
 

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ import pandas as pd
 from spatialdata import SpatialData
 
 from boms._elements.lookup import sharing_elements
-from boms._elements.points.columns import Partition, concatenate, partitions
+from boms._elements.points.columns import Partition, concatenate, map_partitions
 from boms._elements.points.molecules import holds, positions
 from boms._elements.transforms import into_first_frame
 from boms._method.geometry.boxes import Box, bounds_of, padded
@@ -21,7 +20,6 @@ from boms._types import Floats
 
 _SAMPLE = 100_000
 _BINS = 256
-READERS = 4  # partitions in memory at once
 
 
 def as_box(region: Any) -> Box:
@@ -94,9 +92,7 @@ def cropped(
     elements = [sdata.points[key] for key in points_keys]
     crops = {}
     for key, points, matrix in zip(points_keys, elements, into_first_frame(elements, coordinate_system), strict=True):
-        names = list(points.columns)
-        with ThreadPoolExecutor(READERS) as pool:
-            frame = concatenate(list(pool.map(partial(_rows_in, names, box, matrix), partitions(points))))
+        frame = concatenate(list(map_partitions(partial(_rows_in, list(points.columns), box, matrix), points)))
         with dask.config.set({"dataframe.convert-string": False}):
             crops[key] = dd.from_pandas(frame, npartitions=1)
         crops[key].attrs.update(copy.deepcopy(dict(points.attrs)))
