@@ -1,7 +1,10 @@
 """Molecules and results that wait on disk give what they give in memory."""
 
 import gc
+import os
 import pickle
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
@@ -118,3 +121,18 @@ def test_memory_is_given_back(monkeypatch):
     np.testing.assert_array_equal(second.load()[0], first.load()[0])
     del first
     assert shelf._shelf.in_memory == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems free only whole files")
+@pytest.mark.parametrize("has_forked", [False, True])
+def test_disk_is_given_back_unless_a_forked_process_may_read_it(files, has_forked):
+    values = np.arange(10_000)
+    first, second, third = (shelf.Shelved(values + shift) for shift in range(3))
+    [loaded], [file] = second.load(), files
+    if has_forked:
+        subprocess.run(["true"], preexec_fn=lambda: None, check=True)
+    before = os.fstat(file.fileno()).st_blocks * 512
+    del second
+    freed = before - os.fstat(file.fileno()).st_blocks * 512
+    assert freed == 0 if has_forked else freed > 0.8 * values.nbytes
+    np.testing.assert_array_equal([first.load()[0], loaded, third.load()[0]], values + np.arange(3)[:, None])

@@ -18,7 +18,7 @@ from scipy import sparse
 from boms._engine.scratch import ScratchFile
 
 _IN_MEMORY = 2**29  # bytes, for all arrays of a process together
-_FILE_SIZE = 2**29  # a file is freed only as a whole
+_FILE_SIZE = 2**29  # some systems free a file only as a whole
 _ENTRIES_AT_ONCE = 2**22
 
 
@@ -72,6 +72,7 @@ class Shelved:
             options = {"compression": None, "use_dictionary": False, "write_statistics": False}
             pq.write_table(pa.table(present), sink, **options)
             self._place = _shelf.write(memoryview(sink.getvalue()))
+            weakref.finalize(self, ScratchFile.free, *self._place).atexit = False
 
     def __len__(self) -> int:
         return self._length
