@@ -81,7 +81,20 @@ def test_no_tile_is_decoded_twice_and_the_finest_only_for_the_store(tmp_path, de
     assert sum(len(rows) * len(columns) for *_, rows, columns in decoded) == PIXELS.size + STORED.size
 
 
-def test_early_reads_leave_nothing_of_the_second_level_to_decode(tmp_path, decoded):
+@pytest.mark.parametrize("stored", [None, STORED], ids=["none", "half"])
+def test_a_small_stain_is_decoded_once_on_the_first_level_too(tmp_path, decoded, stored):
+    sdata = read(tmp_path, stored)
+    for job in pyramids.early_reads([sdata["morphology"]]):
+        job()
+    assert sum(len(rows) * len(columns) for *_, rows, columns in decoded) == PIXELS.size
+    np.testing.assert_array_equal(get_pyramid_levels(sdata["morphology"], n=0)[:, 9:, 50:], PIXELS[:, 9:, 50:])
+    boms.io.save(sdata, tmp_path / "t.zarr")
+    n_decoded = sum(len(rows) * len(columns) * n for (*_, rows, columns), n in decoded.items())
+    assert n_decoded == PIXELS.size + np.size(stored if stored is STORED else [])
+
+
+def test_early_reads_leave_nothing_of_the_second_level_to_decode(tmp_path, monkeypatch, decoded):
+    monkeypatch.setattr(reading, "_SMALL_RASTER", 0)
     image = read(tmp_path, STORED)["morphology"]
     second = get_pyramid_levels(image, n=1)
     second[0, :40, :40].compute()

@@ -1,10 +1,13 @@
 """The levels of a stain or a mask.
 
 A stain's second level has about the pixels that `segment` and `measure` need. It is the file's own where there is one,
-which spares decoding the first, and it is kept once read. All coarser levels are made from it.
+which spares decoding the first, and it is kept once read. All coarser levels are made from it. Of a smaller or coarser
+image they read the first level, so that is kept as well.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +16,14 @@ import numpy as np
 from xarray import DataArray, DataTree
 
 from boms._elements.rasters.multiscale import in_chunks, sampled
-from boms._elements.rasters.reading import pyramid
+from boms._elements.rasters.reading import coarsest_level, pyramid
 from boms.io._readers.images.files import ImageFile
 from boms.io._readers.images.projection import flattening
 from boms.io._readers.images.tiff import CHUNK, Tiff
 from boms.io._readers.images.windows import Kept, Shrunk, block_means, kept_under, windowed
 
 _STEP = 4
+_LARGEST_KEPT = 2**27  # pixels in a plane of the first level
 
 
 def _is_last(level: da.Array) -> bool:
@@ -45,6 +49,14 @@ def _averaged(pixels: da.Array, step: int = _STEP) -> da.Array:
     return pixels.map_blocks(block_means, step, chunks=chunks, meta=np.empty((0, 0, 0), pixels.dtype))
 
 
+def _with_first_level_kept(image: ImageFile, scratch: Path | None) -> ImageFile:
+    source = image.source
+    if source is None or math.prod(source.shape[1:]) > _LARGEST_KEPT or (isinstance(source, Tiff) and source.is_plain):
+        return image
+    kept = Kept(source, (1, *source.window(CHUNK // 2)), scratch)
+    return replace(image, planes=windowed(kept, (1, CHUNK, CHUNK)), source=kept)
+
+
 def _second_level(image: ImageFile, stored: Tiff | None, step: int, scratch: Path | None) -> da.Array:
     chunks = (1, CHUNK // 2, CHUNK // 2)  # small, as checks and pictures read patches here and there
     if stored is not None:
@@ -57,6 +69,7 @@ def _second_level(image: ImageFile, stored: Tiff | None, step: int, scratch: Pat
 
 def stain_levels(images: Sequence[ImageFile], scratch: Path | None, step: int = 2) -> list[da.Array]:
     """The images as (channel, y, x), finest level first. A second level not stored is `step` coarser."""
+    sources, images = [image.source for image in images], [_with_first_level_kept(each, scratch) for each in images]
     flattened = [flattening(image) for image in images]
 
     def joined(planes: Sequence[da.Array]) -> da.Array:
@@ -65,7 +78,7 @@ def stain_levels(images: Sequence[ImageFile], scratch: Path | None, step: int = 
     finest = joined([image.planes for image in images])
     if _is_last(finest):
         return [finest]
-    stored = [image.source.second_level() if isinstance(image.source, Tiff) else None for image in images]
+    stored = [source.second_level() if isinstance(source, Tiff) else None for source in sources]
     if len({level and level.shape[1:] for level in stored}) > 1:
         stored = [None] * len(images)
     second = joined([_second_level(*pair, step, scratch) for pair in zip(images, stored, strict=True)])
@@ -73,9 +86,9 @@ def stain_levels(images: Sequence[ImageFile], scratch: Path | None, step: int = 
 
 
 def early_reads(images: Iterable[DataArray | DataTree]) -> Iterator[Callable[[], object]]:
-    """Calls that each decode and keep a block of these stains' second levels."""
-    for level in (level for image in images for level in pyramid(image)[1:2]):
-        for kept in kept_under(da.asarray(level.data)):
+    """Calls that each decode and keep a block of these stains, on the level that is usually read."""
+    for levels in map(pyramid, images):
+        for kept in kept_under(da.asarray(levels[coarsest_level(levels[:2], math.inf)].data)):
             yield from kept.early_reads()
 
 

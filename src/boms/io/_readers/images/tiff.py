@@ -159,9 +159,14 @@ class Tiff:
                     pixels = pixels[max(-top, 0) : len(rows) - top, max(-left, 0) : len(columns) - left]
                     target[max(top, 0) :, max(left, 0) :][: pixels.shape[0], : pixels.shape[1]] = pixels
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the pixels lie in the file as they do in memory."""
+        return self.block == (1, 1)
+
     def window(self, side: int) -> tuple[int, ...]:
         """The fewest whole tiles or strips that make `side` pixels each way, or as many pixels of a plain file."""
-        if self.block == (1, 1):  # the system maps a file in long runs, of which a short row wastes most
+        if self.is_plain:  # the system maps a file in long runs, of which a short row wastes most
             return side // 4, side * 4
         return tuple(size * math.ceil(side / size) for size in self.block)
 

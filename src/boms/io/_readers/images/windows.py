@@ -104,6 +104,9 @@ class Kept:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return _NotKept, (self._source, self._block, None)
 
+    def window(self, side: int) -> tuple[int, ...]:
+        return side, side
+
     def __getitem__(self, window: tuple[slice, ...]) -> NDArray[np.generic]:
         spans = [range(side)[part] for side, part in zip(self.shape, window, strict=True)]
         out = np.empty([len(span) for span in spans], self.dtype)
