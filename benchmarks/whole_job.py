@@ -29,11 +29,13 @@ def write_folder(layout, root, parts):
 
 
 def folder_of(layout, root, parts):
-    if not (root / layout).exists():
+    own = root / f"1_of_{parts}"
+    if not (own / layout).exists():
+        own.mkdir(parents=True, exist_ok=True)
         if layout == "xenium_with_masks":
             folder_of("xenium", root, parts)
-        common.apart(write_folder, layout, root, parts)  # a child process starts from its parent's peak memory
-    return root / layout
+        common.apart(write_folder, layout, own, parts)  # a child process starts from its parent's peak memory
+    return own / layout
 
 
 def run(version, folder, *options):
@@ -65,7 +67,7 @@ def main():
 
     common.header("Folder", "Run", "Seconds", "Speed over 0.1.0", "CPU seconds", "Peak GB", "Store, GB")
     with tempfile.TemporaryDirectory() as temporary:
-        (root := given.folders or Path(temporary)).mkdir(parents=True, exist_ok=True)
+        root = given.folders or Path(temporary)
         for layout in given.layouts:
             folder, old_seconds = folder_of(layout, root, given.parts), None
             for label, version, options in cases:

@@ -121,7 +121,8 @@ def sweep(
 
     settings = [dict(zip(SWEPT, setting, strict=True)) for setting in product(*values.values())]
     trials: dict[str, _Trial] = {}
-    for index, setting in enumerate(tqdm(settings, desc="boms: sweep", delay=2, leave=False)):
+    is_quiet = not logger.isEnabledFor(logging.INFO)
+    for index, setting in enumerate(tqdm(settings, desc="boms: sweep", delay=2, leave=False, disable=is_quiet)):
         with _tried(setting):
             arguments = with_defaults(options | setting | {"points_key": points_keys, "key_added": _TRIAL})
             trials[f"{_TRIAL}-{index}"] = _Trial.of(crop, arguments, setting)
