@@ -3,6 +3,7 @@
 import json
 import sys
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from zarr.storage import ZipStore
 
 import boms
 from boms.cli import main
-from boms.io._exports import zipped_zarr
+from boms.io._exports import explorer_tiff, zipped_zarr
 from boms.io._exports.explorer_molecules import write_molecules
 
 
@@ -72,6 +73,20 @@ def test_each_level_holds_a_quarter_of_the_molecules_in_their_tiles(tmp_path, sc
         ids.append(np.concatenate(found))
         assert len(np.intersect1d(*ids[-2:])) == len(ids[-1]) == pytest.approx(20_000 / 4**level, rel=0.01)
     assert keys == ["0,0"]
+
+
+@pytest.mark.parametrize("height", [64, 129, 203])
+def test_each_level_of_the_image_has_the_means_of_the_one_before(tmp_path, monkeypatch, height):
+    monkeypatch.setattr(explorer_tiff, "TILE", 64)
+    pixels = np.random.default_rng(0).integers(256, size=(2, height, 171), dtype=np.uint8)
+    explorer_tiff.write_pyramid(tmp_path / "a.ome.tif", da.from_array(pixels, (2, 50, 70)), 0.5, {})
+    with tifffile.TiffFile(tmp_path / "a.ome.tif") as file:
+        levels = [level.asarray() for level in file.series[0].levels]
+    assert len(levels) == 6
+    for level in levels:
+        np.testing.assert_array_equal(level, pixels)
+        rows, columns = np.array(pixels.shape[1:]) // 2
+        pixels = pixels[:, : 2 * rows, : 2 * columns].reshape(2, rows, 2, columns, 2).mean(axis=(2, 4)).round()
 
 
 @pytest.mark.slow

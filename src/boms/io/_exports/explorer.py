@@ -1,6 +1,6 @@
-"""A folder that Xenium Explorer opens, mostly through Sopa's writers.
+"""A folder that Xenium Explorer opens. Sopa writes what follows the number of cells.
 
-They are called one by one, as `sopa.io.explorer.write` needs an image, renumbers the cells and loses the pixel size.
+Its writers are called one by one, as `sopa.io.explorer.write` renumbers the cells and loses the pixel size.
 """
 
 import logging
@@ -18,6 +18,7 @@ from anndata import AnnData
 from geopandas import GeoDataFrame, GeoSeries
 from scipy import sparse
 from spatialdata import SpatialData
+from xarray import DataTree
 
 from boms._elements.batches import Batches
 from boms._elements.runs.outlined import nuclei_of_cells, outlined_cells, outlines_to_points
@@ -32,6 +33,7 @@ from boms._types import Floats, Ints, Objects
 from boms.io._exports.cells import single_rings, whole_counts
 from boms.io._exports.explorer_image import backdrop
 from boms.io._exports.explorer_molecules import write_molecules
+from boms.io._exports.explorer_tiff import TILE, write_pyramid
 from boms.io._exports.zipped_zarr import write_array, write_group
 
 _VERTICES = 25  # as in Xenium's own outlines
@@ -66,10 +68,11 @@ def write_explorer(sdata: SpatialData, run: Run, folder: Path, layer: str | None
     folder.mkdir()
     _write_counts(folder / "cell_feature_matrix.zarr.zip", counts, rows, outlines.index.to_numpy(), table.var_names)
     write_molecules(folder / "transcripts.zarr.zip", molecules.taken(to_microns), list(molecules.genes), corner)
+    described = sopa.images.MultiscaleImageWriter(DataTree.from_dict({"scale0": image.to_dataset()}), TILE, pixel)
+    write_pyramid(folder / "morphology.ome.tif", image.data, pixel, described.metadata)  # which gives channels colours
     with _quiet_sopa():
         sopa.write_cell_categories(folder, cells)
         sopa.write_polygons(folder, cell_shapes, nuclei, _VERTICES, pixel_size=1)
-        sopa.write_image(folder, image, pixel_size=pixel, ram_threshold_gb=1)
         sopa.write_metadata(folder, "boms", run.key, cells.n_obs, pixel_size=pixel)
 
 
@@ -132,11 +135,15 @@ def _nuclei(sdata: SpatialData, run: Run, outlines: GeoSeries, bandwidth: float)
 
 
 def _in_microns(polygons: Objects, matrix: Floats) -> Objects:
-    """The largest part of each, with few enough vertices that Sopa, which simplifies coarsely, seldom has to."""
+    """The largest part of each, with as many vertices as are stored: Sopa simplifies coarsely, and pads slowly."""
     polygons = shapely.transform(single_rings(polygons), lambda xy: apply_matrix(matrix, xy))
     for tolerance in _TOLERANCE * 1.5 ** np.arange(8):
         too_many = shapely.get_num_coordinates(polygons) > _VERTICES
         polygons[too_many] = shapely.simplify(polygons[too_many], tolerance)
+    fits = np.flatnonzero((sizes := shapely.get_num_coordinates(polygons)) <= _VERTICES)
+    ends = np.cumsum(sizes[fits])[:, None]
+    rows = np.minimum(ends - sizes[fits, None] + np.arange(_VERTICES), ends - 1)
+    polygons[fits] = shapely.polygons(shapely.get_coordinates(polygons[fits])[rows])
     return polygons
 
 

@@ -26,8 +26,9 @@ from boms._priors.channels import channel_names, stain_images
 from boms._priors.placing import box_of, by_place
 from boms._types import Floats
 from boms.io._exports.cells import microns_per_unit
+from boms.io._exports.explorer_tiff import N_LEVELS
 
-_LEAST_SIDE = 64  # Sopa halves an image five times
+_LEAST_SIDE = 2**N_LEVELS
 _BLANK_SIDE = 2048
 _SAMPLED_CHUNKS = 9
 _CHUNK = 2048
@@ -112,7 +113,7 @@ def _lazily_pasted(rasters: Sequence[Raster], grid: Grid, n_channels: int) -> da
 
 
 def _as_bytes(pixels: da.Array) -> da.Array:
-    """Each channel up to its brightest stain. Sopa would scale by the type's range, of which cameras use little."""
+    """Each channel up to its brightest stain. Cameras use little of the type's range."""
     if pixels.dtype == np.uint8:
         return pixels
     rows, columns = pixels.numblocks[1:]
