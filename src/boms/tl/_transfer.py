@@ -142,8 +142,11 @@ def transfer_labels(
 def _vote(query: AnnData, fitted: AnnData, n_neighbors: int) -> pd.Categorical:
     labels = fitted.obs["label"].array
     # By angle: shallow cells project short of the reference's, and by distance would all join the most central type.
-    classifier = require("sklearn.neighbors", extra="analysis").KNeighborsClassifier(n_neighbors, metric="cosine")
-    codes = classifier.fit(fitted.obsm["X_pca"], labels.codes).predict(query.obsm["X_pca"])
+    # Distances between unit vectors rank as angles do, and scikit-learn finds them several times faster.
+    normalize = require("sklearn.preprocessing", extra="analysis").normalize
+    known, asked = (normalize(each.obsm["X_pca"]) for each in (fitted, query))
+    classifier = require("sklearn.neighbors", extra="analysis").KNeighborsClassifier(n_neighbors, algorithm="brute")
+    codes = classifier.fit(known, labels.codes).predict(asked)
     return pd.Categorical.from_codes(codes, labels.categories)
 
 

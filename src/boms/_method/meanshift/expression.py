@@ -135,7 +135,7 @@ def neighbourhood_components(xy: Floats, gene: Ints, n_genes: int, n_neighbors: 
     strips = Strips(position, 1, gene)
     gene = gene[strips.order]
     loadings = fit_loadings(sample_neighbourhoods(strips, gene, n_neighbors), n_genes, n_components)
-    result = np.empty((len(gene), loadings.n_components), np.float32)
     particles = reduced_expression(strips, gene, n_neighbors, loadings)
-    result[strips.order] = particles.features[particles.parent, : loadings.n_components]
-    return result
+    particle = np.empty_like(particles.parent)
+    particle[strips.order] = particles.parent
+    return np.ascontiguousarray(particles.features[:, : loadings.n_components]).take(particle, axis=0)
