@@ -3,6 +3,7 @@
 import json
 import logging
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from shared_data import DATA, tool
 __all__ = ["DATA", "tool"]
 
 ORIGINAL_HELP = 'a Python 3.10 in whose environment you ran: pip install boms==1.1.0 "numpy<2"'
+OLD_HELP = "a Python that has boms 0.1.0, or its built src folder"
 _ARGUMENTS = ("spatial_bandwidth", "range_bandwidth", "n_neighbors", "min_molecules")
 _SIMULATED = {"brain": (6, 0.3, 50, 30), "merfish": (5, 0.5, 50, 30), "tumour": (5, 0.5, 30, 30)}
 _RUN_ORIGINAL = """
@@ -67,6 +69,14 @@ def run_original(python, molecules, settings):
         with np.load(result) as found:
             labels, seconds = found["labels"], float(found["seconds"])
     return labels * (np.bincount(labels)[labels] >= settings["min_molecules"]), seconds
+
+
+def python_of(version):
+    """The program and environment for a Python or a src folder."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    if version.is_dir():
+        return sys.executable, environment | {"PYTHONPATH": str(version.absolute())}
+    return version, environment
 
 
 def apart(function, *arguments):

@@ -12,6 +12,7 @@ import common
 import boms
 
 SETS = ["pancreas_acinar", "merscope_brain", "brain", "merfish"]
+CROPS = [150_000, 50_000]  # molecules, in a corner of the first set
 
 
 def median_seconds(call, prepare=lambda: None):
@@ -29,8 +30,11 @@ def segment_seconds(molecules, **options):
     )
 
 
-def beside_the_original(name, python):
+def beside_the_original(name, python, crop=None):
     molecules, settings = common.molecules_of(name), common.original_settings(name)
+    if crop:
+        xy = molecules[["x", "y"]]
+        molecules = molecules[(xy - xy.min()).max(axis=1).rank(method="first") <= crop]
     x, y, gene, h_s, h_r, k = common.array_arguments(molecules, settings)
     original = statistics.median(common.run_original(python, molecules, settings)[1] for _ in range(3))
     ours = [
@@ -38,9 +42,9 @@ def beside_the_original(name, python):
         segment_seconds(molecules, refine=False, **settings),
         segment_seconds(molecules),
     ]
-    if (common.DATA / name / "dapi.tif").exists():
+    if not crop and (common.DATA / name / "dapi.tif").exists():
         ours.append(median_seconds(boms.tl.segment, lambda: common.tool("load").load(name, images=True)[0]))
-    cells = [f"{seconds:.2f} s, **{original / seconds:.0f}x**" for seconds in ours]
+    cells = [f"{seconds:#.2g} s, **{original / seconds:.0f}x**" for seconds in ours]
     common.row(name, f"{len(molecules):,}", f"{original:.1f} s", *cells, *[""] * (4 - len(cells)))
 
 
@@ -55,6 +59,8 @@ def main():
     )
     for name in SETS:
         beside_the_original(name, python)
+    for crop in CROPS:
+        beside_the_original(SETS[0], python, crop)
 
     common.header("Genes", "Molecules", "`refine=False`, µs per molecule", "Default, µs per molecule")
     for n_genes in (140, 5000):

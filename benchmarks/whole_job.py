@@ -8,7 +8,6 @@ All four layouts take about 25 GB of temporary space, and a store up to 12 GB mo
 import argparse
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -40,9 +39,7 @@ def folder_of(layout, root, parts):
 
 def run(version, folder, *options):
     """Seconds by the clock and on the CPU, and gigabytes of peak memory and of the store."""
-    python, environment = version, {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    if version.is_dir():
-        python, environment["PYTHONPATH"] = sys.executable, str(version.absolute())
+    python, environment = common.python_of(version)
     with tempfile.TemporaryDirectory(dir=folder.parent) as out:
         command = [python, "-m", "boms", "segment", folder, "-o", Path(out) / "cells.zarr", "--quiet", *options]
         start, process = time.perf_counter(), subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
@@ -56,7 +53,7 @@ def run(version, folder, *options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("old", nargs="?", type=Path, help="a Python that has boms 0.1.0, or its built src folder")
+    parser.add_argument("old", nargs="?", type=Path, help=common.OLD_HELP)
     parser.add_argument("--layouts", nargs="+", choices=vendor_folders.WRITERS, default=list(vendor_folders.WRITERS))
     parser.add_argument("--folders", type=Path, help="where the vendors' folders are kept between runs")
     parser.add_argument("--parts", type=int, default=1, help="use one of this many strips of the slide")
