@@ -20,3 +20,12 @@ def test_the_sources_are_the_nearest_cells_within_reach(n_cells, side):
         expected = [each for each in nearest[group].tolist() if each not in (group, n_cells)][:n_others]
         assert first == group
         assert sorted(each for each in others if each >= 0) == sorted(expected)
+
+
+@pytest.mark.parametrize("z", [-9999, 1e12, 1e30])
+def test_a_molecule_at_a_wild_depth_has_no_source(z):
+    position = (np.random.default_rng(0).random((3, 101)) * 10).astype(np.float32)
+    position[2, 100] = z
+    layout = Layout.of(position, np.zeros(101, int), np.r_[1:101, 0], 1, has_z=True)
+    assert (layout.sources[:100] >= 0).all()
+    assert (layout.sources[100, 1:] == -1).all()

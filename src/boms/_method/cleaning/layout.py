@@ -15,6 +15,7 @@ from boms._types import Floats, Ints
 REACH = 8.0  # no group is a source for one whose centre is further off
 PATCH = 2.0  # side of the cubes that group the molecules without a cell
 _STRIP_HEIGHT = 4.0
+_FARTHEST = 2.0**20  # a wild z is searched for from here, so that its square stays finite
 _SURROUNDING = 29  # groups that make up a group's surroundings
 _USUAL_VARIANCE = 0.25  # along an axis, of a disk of radius 1
 _USUAL_WEIGHT = 5  # molecules of the usual spread that are added to each group
@@ -120,6 +121,7 @@ def _groups(position: Floats, cell: Ints) -> tuple[Ints, Ints, int]:
 
 def _nearest_others(centres: Floats, n_candidates: int, k: int) -> Ints:
     """For each of the (3, n) centres, the `k` nearest others among the first `n_candidates`, in no order."""
+    centres = centres.clip(-_FARTHEST, _FARTHEST)
     queries, candidates = (Strips(each.copy(), _STRIP_HEIGHT) for each in (centres, centres[:, :n_candidates]))
     found = np.full((centres.shape[1], k + 1), -1, np.int32)
     found[queries.order, :n_candidates] = candidates.order.take(vector.neighbours.nearest(queries, candidates, k + 1))
