@@ -7,6 +7,7 @@ The folder and the one for temporary files together need about 55 bytes per mole
 
 import argparse
 import shutil
+import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -72,6 +73,7 @@ def whole_job(path):
         started = time.perf_counter()
         step()
         seconds.append((time.perf_counter() - started, common.peak_gigabytes()))
+        print("step {}: {:.0f} s, {:.2f} GB".format(len(seconds), *seconds[-1]), file=sys.stderr, flush=True)
     table = sdata["boms_table"]
     n_molecules, total = table.uns["boms"]["n_molecules"], sum(each for each, _ in seconds)
     steps = (f"{each:.0f} s, {peak:.1f} GB" for each, peak in seconds)

@@ -121,6 +121,10 @@ def test_memory_is_given_back(monkeypatch):
     np.testing.assert_array_equal(second.load()[0], first.load()[0])
     del first
     assert shelf._shelf.in_memory == 0
+    third = shelf.Shelved(np.arange(10))
+    assert shelf._shelf.in_memory == 0  # as more than the budget is on disk
+    del second, third
+    assert shelf._shelf.on_disk == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems free only whole files")

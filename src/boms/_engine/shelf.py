@@ -25,12 +25,13 @@ _ENTRIES_AT_ONCE = 2**22
 class _Shelf:
     def __init__(self) -> None:
         self.lock, self.in_memory = threading.RLock(), 0  # the collector may free an array while this is held
+        self.on_disk = 0
         self.latest = weakref.WeakValueDictionary[int, ScratchFile]()  # by process
 
     def reserve(self, size: int) -> bool:
-        """Whether that many more bytes may stay in memory."""
+        """Whether that many more bytes may stay in memory. Once more is on disk than that, the table needs the room."""
         with self.lock:
-            fits = self.in_memory + size <= _IN_MEMORY
+            fits = max(self.in_memory + size, self.on_disk) <= _IN_MEMORY
             self.in_memory += size * fits
         return fits
 
@@ -44,7 +45,7 @@ class _Shelf:
                 file = self.latest.get(os.getpid())
                 if file is None or file.size > _FILE_SIZE:
                     file = self.latest[os.getpid()] = ScratchFile()
-            return file, file.append(data), len(data)
+            start = file.append(data)
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -52,6 +53,14 @@ class _Shelf:
                 "Nothing was changed. Set the environment variable TMPDIR to a folder with about 30 bytes free for "
                 "each molecule, and start Python again",
             ) from error
+        with self.lock:
+            self.on_disk += len(data)
+        return file, start, len(data)
+
+    def erase(self, file: ScratchFile, start: int, size: int) -> None:
+        file.free(start, size)
+        with self.lock:
+            self.on_disk -= size
 
 
 _shelf = _Shelf()
@@ -72,7 +81,7 @@ class Shelved:
             options = {"compression": None, "use_dictionary": False, "write_statistics": False}
             pq.write_table(pa.table(present), sink, **options)
             self._place = _shelf.write(memoryview(sink.getvalue()))
-            weakref.finalize(self, ScratchFile.free, *self._place).atexit = False
+            weakref.finalize(self, _shelf.erase, *self._place).atexit = False
 
     def __len__(self) -> int:
         return self._length

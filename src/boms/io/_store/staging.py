@@ -13,6 +13,7 @@ from typing import Any
 import dask.array as da
 import dask.dataframe as dd
 import pandas as pd
+import psutil
 import zarr
 from anndata import AnnData
 from anndata.io import write_elem
@@ -31,6 +32,7 @@ from boms.io._store.journal import Changes, open_group
 from boms.io._store.plan import Plan, kinds
 from boms.io._store.stored_points import write_edited
 
+_CROWDED_BYTES = 3e9
 _SHARD_BYTES = 2**26  # each is held in memory while it is written, and anndata's own are a gigabyte
 
 
@@ -51,8 +53,11 @@ class _RastersLast(SpatialData):
     """Tables and shapes take one core to write. They go first, when the command line's report has use for another."""
 
     def gen_elements(self) -> Generator[tuple[str, str, Element], None, None]:
-        order = ["tables", "shapes", "points", "labels", "images"]
-        yield from sorted(super().gen_elements(), key=lambda each: order.index(each[0]))
+        elements = list(super().gen_elements())
+        for kind in ("tables", "shapes", "points", "labels", "images"):
+            if psutil.Process().memory_info().rss > _CROWDED_BYTES:  # each writer's leavings would add to the next's
+                return_freed_memory()
+            yield from (each for each in elements if each[0] == kind)
 
 
 def write_elements(sdata: SpatialData, plan: Plan, staging: Path, zarr_format: int | None = None) -> None:
