@@ -11,7 +11,7 @@ from typing import TypeVar
 from dask.system import CPU_COUNT
 
 _THREADS = min(CPU_COUNT, 8)  # more would only wait for the one that reads or writes the file
-_WATCHED_SECONDS = 0.02
+_WATCHED_SECONDS = 0.01
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import pandas as pd
@@ -18,6 +19,7 @@ import zarr
 from anndata import AnnData
 from anndata.io import write_elem
 from dask.base import tokenize
+from dask.system import CPU_COUNT
 from geopandas import GeoDataFrame
 from pandas.api.types import is_numeric_dtype
 from spatialdata import SpatialData, read_zarr
@@ -68,7 +70,11 @@ def write_elements(sdata: SpatialData, plan: Plan, staging: Path, zarr_format: i
         getattr(chosen, kind_of[name])[name] = _detached(element)
     formats = zarr_v2_format() if zarr_format == 2 else None
     return_freed_memory()
-    with warnings.catch_warnings(), zarr.config.set({"array.target_shard_size_bytes": _SHARD_BYTES}):
+    with (
+        warnings.catch_warnings(),
+        zarr.config.set({"array.target_shard_size_bytes": _SHARD_BYTES}),
+        dask.config.set(num_workers=dask.config.get("num_workers", None) or CPU_COUNT + 1),  # one waits for the disk
+    ):
         warnings.filterwarnings("ignore", "Writing to zarr v2")  # the store's version, and not the user's choice
         chosen.write(staging, consolidate_metadata=False, sdata_formats=formats, **_quick_codec(chosen))
     for name, stamp in plan.stamps.items():
