@@ -2,7 +2,7 @@
 
 python benchmarks/large.py FOLDER [MILLIONS ...]
 
-The folder and the one for temporary files together need about 55 bytes per molecule.
+The folder and the one for temporary files together need about 45 bytes per molecule.
 """
 
 import argparse
