@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import spatialdata as sd
+from fields_of_view import N_CELLS, cut, rows_of
 from tissues import as_sdata, assert_consistent, column, molecules, state_of
 
 import boms
@@ -82,6 +83,17 @@ def test_another_tool_s_cells_are_cleaned_from_batches_that_cut_partitions(as_id
     pd.testing.assert_series_equal(ids, expected_ids)
     assert (table.X != expected.X).nnz == (table.layers["clean"] != expected.layers["clean"]).nnz == 0
     assert (table.layers["clean"] != table.X).nnz
+
+
+def test_overlapping_fields_count_once_from_batches_that_cut_them(files, monkeypatch):
+    monkeypatch.setattr(points, "BATCH", 1700)
+    sdata, n_molecules = cut(), len(molecules(N_CELLS))
+    everywhere = boms.tl.aggregate(sdata, "true_cell", points_key=list(sdata.points), exclude=None)
+    assert everywhere.X.sum() == np.count_nonzero(molecules(N_CELLS)["true_cell"])
+    boms.tl.segment(sdata, list(sdata.points), prior=None, exclude=None)
+    rows = rows_of(sdata)
+    assert len(rows) > rows["boms_counted"].sum() == n_molecules
+    assert sdata["boms_table"].uns["boms"]["checks"]["overlap"]["n_molecules"] == len(rows) - n_molecules
 
 
 @pytest.mark.parametrize("rows", [np.s_[:0], np.s_[3:4], np.s_[2:9], np.s_[5:], np.s_[:]])

@@ -11,12 +11,17 @@ from scipy import sparse
 from spatialdata import SpatialData
 
 from boms._codes import Register
+from boms._elements.lookup import sharing_elements
+from boms._elements.points.columns import with_columns
 from boms._elements.points.molecules import Molecules, molecule_batches
-from boms._elements.segmentations import Labeller, counting_rules, segmented_molecules
+from boms._elements.points.repeats import Repeats
+from boms._elements.runs.lookup import run_on
+from boms._elements.segmentations import Labeller, grouping_columns
 from boms._method.counts import count_matrix, matching
 from boms._types import Bools, Column, Ints, Objects
 
 HELD = 2**23  # molecules. Up to this many are read only once
+_ONCE = "boms counted once"  # a column that no store can hold, and so none of the user's
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Batches:
         self.labellers = {key: Labeller(sdata, key, points_keys, system, field_key) for key in keys}
         columns = [*reading.get("columns", ()), *(name for each in self.labellers.values() for name in each.columns)]
         self._reading: dict[str, Any] = reading | {"columns": list(dict.fromkeys(columns))}
-        self._whole: Molecules | None = None
+        self._source = sdata
         self._genes, self._controls = Register(), set[str]()
         self._held: list[Batch] | None = None
         self._is_read = False
@@ -56,17 +61,19 @@ class Batches:
     def counted_as_in_runs(
         cls, sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str], field_key: str | None, **reading: Any
     ) -> "Batches":
-        """By the rules of `segmented_molecules`. Finding what fields have imaged twice takes them all at once."""
-        rules = counting_rules(sdata, keys, points_keys, reading)
-        batches = cls(sdata, keys, points_keys, field_key, **(rules or reading))
-        if rules is None:
-            batches._whole = segmented_molecules(sdata, keys, points_keys, **batches._reading)
+        """Rows count as in the first run among `keys`. Without one, what fields have imaged twice counts once."""
+        if run := run_on(sdata, keys, points_keys):
+            if reading.get("count_key", "auto") == "auto":
+                reading["count_key"] = run.params.get("count_key", "auto")
+            return cls(sdata, keys, points_keys, field_key, **reading, masks=[run.counted_key])
+        batches = cls(sdata, keys, points_keys, field_key, **reading, masks=[_ONCE])
+        if len(points_keys) > 1:
+            batches._source = _with_repeats_marked(sdata, points_keys, reading)
         return batches
 
     def rows(self) -> Iterator[tuple[Molecules, Ints, dict[str, Ints]]]:
         """Every row as it was read, its gene's lasting number, and its piece in each segmentation."""
-        whole = self._whole
-        for molecules in [whole] if whole else molecule_batches(self.sdata, self.points_keys, **self._reading):
+        for molecules in molecule_batches(self._source, self.points_keys, **self._reading):
             self._controls.update(molecules.genes[molecules.control])
             gene = np.r_[self._genes.codes_of(molecules.genes), -1].astype(np.int32).take(molecules.gene)
             yield (
@@ -110,6 +117,17 @@ class Batches:
     def cells(self) -> Mapping[str, tuple[Ints, Column]]:
         """By segmentation: the cell of each piece, 0 for none, and the ids."""
         return {key: each.cells() for key, each in self.labellers.items()}
+
+
+def _with_repeats_marked(sdata: SpatialData, points_keys: Sequence[str], reading: Mapping[str, Any]) -> SpatialData:
+    """Elements that show different tissue are samples, and keep all they have."""
+    samples = [name for name, kind in grouping_columns(sdata, points_keys).items() if kind != "field"][:1]
+    batches = molecule_batches(sdata, points_keys, **reading, columns=samples)
+    repeats = Repeats.among(batches, next(iter(samples), None), lambda batch: batch.valid, {})
+    if repeats.unrelated or not repeats.n_twice:
+        return sdata
+    points = {key: with_columns(sdata.points[key], {_ONCE: once}) for key, once in repeats.counted.items()}
+    return sharing_elements(sdata, points=points)
 
 
 class Crosstab:

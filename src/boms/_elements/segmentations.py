@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import dask
 import dask.array as da
@@ -17,10 +16,10 @@ from boms._elements.lookup import find_points, require_column, require_sdata
 from boms._elements.pieces import Grouping, Pieces
 from boms._elements.points.columns import concatenate, read_columns
 from boms._elements.points.ids import GroupKind, field_columns, sample_columns
-from boms._elements.points.molecules import Molecules, read_molecules
-from boms._elements.points.scope import counted_once, row_polygons
+from boms._elements.points.molecules import Molecules
+from boms._elements.points.scope import row_polygons
 from boms._elements.rasters.reading import pyramid
-from boms._elements.runs.lookup import find_run, first_run, run_on
+from boms._elements.runs.lookup import find_run, first_run
 from boms._elements.runs.record import runs
 from boms._elements.transforms import frames_of, matrix_between, shared_systems
 from boms._keys import ResultKeys
@@ -42,28 +41,6 @@ def segmented_points(sdata: SpatialData, keys: Sequence[str], points_key: str | 
             raise ValueError(f"The points {run.points} of the run {run.key!r} are no longer in `sdata`.")
         points_key = run.points
     return find_points(sdata, points_key)
-
-
-def counting_rules(
-    sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str], reading: Mapping[str, Any]
-) -> dict[str, Any] | None:
-    """`reading`, with rows counting as in the first run among `keys`. None for fields that no such run has seen."""
-    if run := run_on(sdata, keys, points_keys):
-        count_key = reading.get("count_key", "auto")
-        count_key = run.params.get("count_key", "auto") if count_key == "auto" else count_key
-        return {**reading, "count_key": count_key, "masks": [run.counted_key]}
-    return dict(reading) if len(points_keys) == 1 else None
-
-
-def segmented_molecules(
-    sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str], **reading: Any
-) -> Molecules:
-    """Rows count as they did in the first run among `keys`. Without one, what fields have imaged twice counts once."""
-    if (rules := counting_rules(sdata, keys, points_keys, reading)) is not None:
-        return read_molecules(sdata, points_keys, **rules)
-    samples = [name for name, kind in grouping_columns(sdata, points_keys).items() if kind != "field"][:1]
-    molecules = read_molecules(sdata, points_keys, **reading | {"columns": [*reading.get("columns", ()), *samples]})
-    return counted_once(molecules, next(iter(samples), None))
 
 
 def label_column(sdata: SpatialData, key: str, points_keys: Sequence[str]) -> str | None:

@@ -23,8 +23,9 @@ from boms._elements.points.columns import (
     with_columns,
 )
 from boms._elements.points.loaders import Selection, check_columns
-from boms._elements.points.molecules import positions, read_molecules
-from boms._elements.points.scope import Area, Region, Repeats
+from boms._elements.points.molecules import molecule_batches, positions
+from boms._elements.points.repeats import Repeats
+from boms._elements.points.scope import Area, Region
 from boms._elements.runs.record import runs
 from boms._elements.transforms import Frame, frames_of, into_first_frame, shared_systems
 from boms._engine.checks import Check
@@ -32,7 +33,7 @@ from boms._engine.shelf import Shelved, ShelvedColumn
 from boms._keys import EACH_ELEMENT, ResultKeys
 from boms._log import logger
 from boms._method.geometry.containment import covers
-from boms._types import Bools, Floats
+from boms._types import Floats
 
 
 @dataclass(frozen=True)
@@ -149,21 +150,18 @@ class Layout:
 
     def _without_repeats(
         self, keys: Sequence[str], inside: Mapping[str, ShelvedColumn]
-    ) -> tuple[dict[str, Bools], dict[str, Check]]:
-        """The whole of each field tells how it overlaps, also where only a part is in the region."""
+    ) -> tuple[dict[str, ShelvedColumn], dict[str, Check]]:
         selection = self.selection
-        molecules = read_molecules(
+        batches = molecule_batches(
             self.sdata, keys, **selection.reading, columns=selection.columns, coordinate_system=self.system
         )
-        wanted = selection.allows(molecules.columns, len(molecules.xy))
-        repeats = Repeats.among(molecules, molecules.valid & wanted, selection.sample_key)
+        repeats = Repeats.among(
+            batches, selection.sample_key, lambda batch: selection.allows(batch.columns, len(batch.xy)), inside
+        )
         repeats.refuse_unrelated()
-        counted = np.concatenate([inside[key] for key in keys]) if inside else np.ones(len(wanted), bool)
-        checks = repeats.check(molecules, wanted & counted)
-        for check in checks.values():
+        for check in repeats.checks.values():
             (logger.info if check["verdict"] == "pass" else logger.warning)("%s", check["message"])
-        counted &= ~repeats.rows
-        return {key: counted[rows] for key, rows in zip(keys, molecules.slices, strict=True)}, checks
+        return repeats.counted, repeats.checks
 
 
 def _rows_in(area: shapely.Geometry, matrix: Floats | None, partition: Partition) -> Shelved:

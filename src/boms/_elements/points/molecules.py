@@ -130,17 +130,13 @@ class Molecules:
         ends = np.cumsum(self.lengths).tolist()
         return [slice(end - n, end) for n, end in zip(self.lengths, ends, strict=True)]
 
-    def number(self, rows: Bools) -> int:
-        """The molecules that these rows stand for."""
-        return int(np.count_nonzero(rows) if self.count is None else self.count.sum(where=rows))
-
     @cached_property
     def counted_rows(self) -> Ints:
         """The row of each molecule that counts. A row that stands for several comes that often."""
         rows = np.flatnonzero(self.counted)
         if self.count is None:
             return rows
-        check_molecules_fit(self.number(self.counted))
+        check_molecules_fit(int(self.count.sum(where=self.counted)))
         return np.repeat(rows, self.count[rows])
 
 

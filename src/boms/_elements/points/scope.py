@@ -1,7 +1,7 @@
-"""The rows that a run leaves out for where they lie: outside its region, or where another field has imaged them too."""
+"""The region of a run, outside which rows are left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -9,18 +9,12 @@ import shapely
 from geopandas import GeoDataFrame, GeoSeries
 from spatialdata import SpatialData
 
-from boms._codes import encode
-from boms._elements.points.molecules import Molecules
 from boms._elements.points.regions import as_box
 from boms._elements.transforms import Frame
-from boms._engine.checks import Check, Verdict, outcome
-from boms._method.geometry.overlap import Field, imaged_twice
 from boms._method.geometry.polygons import valid_polygons
-from boms._types import Bools, Floats, Ints, Objects
+from boms._types import Floats, Objects
 
 Region: TypeAlias = str | Sequence[float] | shapely.Geometry | GeoDataFrame | GeoSeries
-
-_MOST_UNLIKE = 1 / 3  # of a field. A narrower overlap that does not agree is taken for a poorly placed field
 
 
 @dataclass(frozen=True)
@@ -68,59 +62,3 @@ def row_polygons(shapes: GeoDataFrame | GeoSeries, to_points: Floats) -> Objects
 def _whole(shapes: GeoDataFrame | GeoSeries, matrix: Floats) -> shapely.Geometry:
     polygons = row_polygons(shapes, matrix)
     return shapely.union_all(polygons[shapely.area(polygons) > 0])
-
-
-@dataclass(frozen=True)
-class Repeats:
-    """What the fields of one or more samples have imaged twice."""
-
-    rows: Bools  # that another field counts in their place
-    unlike: list[tuple[str, str, float]]  # overlapping fields that do not agree, and the larger share of either there
-
-    @classmethod
-    def among(cls, molecules: Molecules, valid: Bools, sample_key: str | None) -> "Repeats":
-        twice, unlike = np.zeros(len(valid), bool), []
-        sample = np.zeros(len(valid), np.int8) if sample_key is None else encode(molecules.columns[sample_key])[0]
-        members: dict[tuple[int, int], dict[str, Ints]] = {}
-        for key, frame, rows in zip(molecules.points_keys, molecules.frames, molecules.slices, strict=True):
-            for code in np.unique(sample[rows]).tolist():
-                own = np.flatnonzero(valid[rows] & (sample[rows] == code)) + rows.start
-                members.setdefault((frame, code), {})[key] = own
-        for fields in (fields for fields in members.values() if len(fields) > 1):
-            found, pairs = imaged_twice([Field(molecules.xy[rows], molecules.gene[rows]) for rows in fields.values()])
-            names = list(fields)
-            unlike += [(names[pair.first], names[pair.second], pair.share) for pair in pairs]
-            for own, is_twice in zip(fields.values(), found, strict=True):
-                twice[own[is_twice]] = True
-        return cls(twice, unlike)
-
-    def refuse_unrelated(self) -> None:
-        for first, second, share in self.unlike:
-            if share > _MOST_UNLIKE:
-                raise ValueError(
-                    f"The points {first!r} and {second!r} lie on top of each other, but do not show the same tissue. "
-                    'If each element is a sample, pass sample_key="points_key", or name a column of samples. If they '
-                    "are fields of view, check their transformations and `coordinate_system`."
-                )
-
-    def check(self, molecules: Molecules, wanted: Bools) -> dict[str, Check]:
-        """Among the `wanted` rows; none if no fields overlap."""
-        n_twice, n_all = (molecules.number(rows & molecules.counted) for rows in (self.rows & wanted, wanted))
-        if not (n_twice or self.unlike):
-            return {}
-        message = f"Fields overlap: {n_twice:,} molecules were imaged twice, and count once."
-        if self.unlike:
-            message += (
-                f" {self.unlike[0][0]!r} and {self.unlike[0][1]!r} do not show the same tissue where they overlap. "
-                "Check their transformations; if they are different samples, give `sample_key`."
-            )
-        verdict: Verdict = "warn" if self.unlike else "pass"
-        return {"overlap": outcome(n_twice / max(n_all, 1), verdict, message, n_molecules=n_twice)}
-
-
-def counted_once(molecules: Molecules, sample_key: str | None) -> Molecules:
-    """For a segmentation that is no run. Elements that show different tissue are samples, and keep all they have."""
-    repeats = Repeats.among(molecules, molecules.valid, sample_key)
-    if any(share > _MOST_UNLIKE for *_, share in repeats.unlike):
-        return molecules
-    return replace(molecules, counted=molecules.counted & ~repeats.rows)

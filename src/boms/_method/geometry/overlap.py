@@ -4,7 +4,7 @@ A second imaging misses some molecules and moves the others, so they are not pai
 instead: the one with the nearest middle.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -32,13 +32,7 @@ class Field:
 
     xy: Floats
     gene: Ints
-
-    @cached_property
-    def outline(self) -> shapely.Geometry:
-        try:
-            return shapely.Polygon(self.xy[ConvexHull(self.xy - self.xy[:1]).vertices])
-        except (QhullError, ValueError):  # too few molecules to span an area
-            return shapely.Polygon()
+    outline: shapely.Geometry
 
     @cached_property
     def genes(self) -> Ints:
@@ -48,27 +42,27 @@ class Field:
         return np.hypot(*(xy - shapely.get_coordinates(self.outline.centroid)).T)
 
 
-class Unlike(NamedTuple):
-    """Two fields that show different tissue at the same place."""
+def outline_of(xy: Floats) -> shapely.Geometry:
+    try:
+        return shapely.Polygon(xy[ConvexHull(xy - xy[:1]).vertices])
+    except (QhullError, ValueError):  # too few molecules to span an area
+        return shapely.Polygon()
 
-    first: int
-    second: int
-    share: float  # of its molecules that one of them has there, whichever is more
+
+class Meeting(NamedTuple):
+    """Two fields that overlap."""
+
+    fields: tuple[int, int]
+    unlike_share: float  # if they show different tissue, the larger share of its molecules that either has there
+    given_up: list[Ints]  # if they show the same molecules, each one's rows that the other counts in its place
 
 
-def imaged_twice(fields: Sequence[Field]) -> tuple[list[Bools], list[Unlike]]:
-    """For each field, the molecules that another field counts in its place; and the overlaps that do not agree."""
-    twice, unlike = [np.zeros(len(field.xy), bool) for field in fields], []
-    outlines = np.array([field.outline for field in fields])
+def meetings(outlines: Sequence[shapely.Geometry], load: Callable[[int], Field]) -> Iterator[Meeting]:
+    """Among the fields that have these outlines."""
     for i, j in shapely.STRtree(outlines).query(outlines, "intersects").T.tolist():
-        if i >= j or not (overlap := _Overlap(fields[i], fields[j])).exists:
-            continue
-        if overlap.is_unlike:
-            unlike.append(Unlike(i, j, max(overlap.shares)))
-        if overlap.is_repeat:
-            for index, rows in zip((i, j), overlap.given_up(), strict=True):
-                twice[index][rows] = True
-    return twice, unlike
+        if i < j and (overlap := _Overlap(load(i), load(j))).exists:
+            share = max(overlap.shares) if overlap.is_unlike else 0.0
+            yield Meeting((i, j), share, overlap.given_up() if overlap.is_repeat else [])
 
 
 def _are_both_there(counts: Numbers) -> Bools:
