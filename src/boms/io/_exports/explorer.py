@@ -150,7 +150,7 @@ def _in_microns(polygons: Objects, matrix: Floats) -> Objects:
 def _write_counts(path: Path, counts: sparse.csr_array, rows: Ints, ids: Ints, genes: pd.Index) -> None:
     """These `rows`, gene by gene. The last feature is each cell's total, where Sopa 2.2 writes each gene's."""
     by_gene = (counts if np.array_equal(rows, np.arange(counts.shape[0])) else counts[rows]).tocsc()
-    totals = by_gene @ np.ones(len(genes), by_gene.dtype)
+    totals = by_gene.sum(axis=1)
     names, filled = [*genes, "Total transcripts"], np.flatnonzero(totals).astype(by_gene.indices.dtype)
     sizes = {"major_version": 3, "minor_version": 0, "number_cells": len(ids), "number_features": len(names)}
     features = {
