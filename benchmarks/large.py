@@ -1,6 +1,6 @@
 """A simulated whole-transcriptome slide, from a store to a saved result: time per molecule and peak memory.
 
-python benchmarks/large.py FOLDER [MILLIONS ...]
+python benchmarks/large.py FOLDER [MILLIONS ...] [--cells cell_id]
 
 The folder and the one for temporary files together need about 45 bytes per molecule.
 """
@@ -60,12 +60,12 @@ def write_slide(path, millions):
     SpatialData(points={"transcripts": PointsModel.parse(points, feature_key="gene")}).write(path)
 
 
-def whole_job(path):
+def whole_job(path, cells):
     """Prints a row of the table."""
     common.quiet()
     sdata, seconds = boms.io.read(path), []
     for step in (
-        lambda: boms.tl.segment(sdata, microns_per_unit=1),
+        lambda: boms.tl.segment(sdata, microns_per_unit=1, cells=cells),
         lambda: boms.tl.decontaminate(sdata),
         lambda: boms.io.save(sdata, path),
         lambda: boms.pl.report(sdata, path.with_suffix(".html"), overwrite=True),
@@ -85,6 +85,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("millions", type=float, nargs="*", default=[30, 300])
+    parser.add_argument("--cells", choices=["cell_id"], help="start from the slide's own cells")
     arguments = parser.parse_args()
     steps = "`segment`", "`decontaminate`", "`save`", "`report`"
     common.header("Molecules", "Cells", *steps, "µs per molecule", "Of processor time")
@@ -92,7 +93,7 @@ def main():
         path = arguments.folder / f"large{millions:g}.zarr"
         write_slide(path, millions)
         try:
-            common.apart(whole_job, path)
+            common.apart(whole_job, path, arguments.cells)
         finally:
             shutil.rmtree(path)
 

@@ -16,7 +16,7 @@ from tissues import as_sdata, assert_consistent, column, molecules, state_of
 
 import boms
 from boms._elements.points import molecules as points
-from boms._engine import shelf
+from boms._engine import gathering, shelf
 
 COLUMNS = ["boms_cell", "boms_confidence", "boms_clean"]
 
@@ -83,6 +83,29 @@ def test_another_tool_s_cells_are_cleaned_from_batches_that_cut_partitions(as_id
     pd.testing.assert_series_equal(ids, expected_ids)
     assert (table.X != expected.X).nnz == (table.layers["clean"] != expected.layers["clean"]).nnz == 0
     assert (table.layers["clean"] != table.X).nnz
+
+
+@pytest.mark.parametrize("cells", ["vendor", "outlines"])
+def test_given_cells_are_merged_from_batches_in_any_order(cells, request, monkeypatch):
+    def merged(frame, n_partitions):
+        sdata = as_sdata(frame, n_partitions)
+        sdata["outlines"] = sd.models.ShapesModel.parse(shrunk.to_frame("geometry"))
+        boms.tl.segment(sdata, cells=cells, tile_size=80)
+        return sdata["transcripts"][COLUMNS[:2]].compute().set_axis(frame.index).sort_index(), sdata["boms_table"]
+
+    frame, shapes = molecules(200), boms.datasets.tissue(200)["true_cells"]
+    shrunk = shapes.geometry[shapes.index % 5 > 0].buffer(-1).sample(frac=1, random_state=0)
+    frame["vendor"] = frame["true_cell"] * (frame["true_cell"] % 5 > 0) * (frame.index % 4 > 0)
+    expected_rows, expected = merged(frame, 1)
+    files = request.getfixturevalue("files")
+    monkeypatch.setattr(points, "BATCH", 1700)
+    monkeypatch.setattr(gathering, "_GROUP", 3000)
+    rows, table = merged(frame.sample(frac=1, random_state=0), 5)
+    assert len(files) > 3
+    pd.testing.assert_frame_equal(rows, expected_rows)
+    pd.testing.assert_frame_equal(table.obs, expected.obs)
+    assert (table.X != expected.X).nnz == 0
+    assert table.obs["source_cell_id"].isna().sum() == pytest.approx(40, abs=8)
 
 
 def test_overlapping_fields_count_once_from_batches_that_cut_them(files, monkeypatch):

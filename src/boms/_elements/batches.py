@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from spatialdata import SpatialData
 
 from boms._codes import Register
@@ -17,7 +16,6 @@ from boms._elements.points.molecules import Molecules, molecule_batches
 from boms._elements.points.repeats import Repeats
 from boms._elements.runs.lookup import run_on
 from boms._elements.segmentations import Labeller, grouping_columns
-from boms._method.counts import count_matrix, matching
 from boms._types import Bools, Column, Ints, Objects
 
 HELD = 2**23  # molecules. Up to this many are read only once
@@ -128,36 +126,3 @@ def _with_repeats_marked(sdata: SpatialData, points_keys: Sequence[str], reading
         return sdata
     points = {key: with_columns(sdata.points[key], {_ONCE: once}) for key, once in repeats.counted.items()}
     return sharing_elements(sdata, points=points)
-
-
-class Crosstab:
-    """How often each pair of numbers occurs, over batches in which ever higher numbers turn up."""
-
-    def __init__(self) -> None:
-        self._sums: list[sparse.csr_matrix] = []  # each at most half as full as the one before, so adding stays cheap
-
-    def add(self, rows: Ints, columns: Ints) -> None:
-        shape = int(rows.max(initial=0)) + 1, int(columns.max(initial=0)) + 1
-        self._sums.append(count_matrix(rows + 1, columns, *shape))
-        while len(self._sums) > 1 and 2 * self._sums[-1].nnz > self._sums[-2].nnz:
-            self._add_last()
-
-    def _add_last(self) -> None:
-        last = self._sums.pop()
-        shape = np.maximum(last.shape, self._sums[-1].shape)
-        for each in (last, self._sums[-1]):
-            each.resize(shape)
-        self._sums[-1] = self._sums[-1] + last
-
-    def take(self, rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_matrix:
-        """The sums, with number i counted in row `rows[i]` or column `columns[i]`, or nowhere for -1. Only once."""
-        while len(self._sums) > 1:
-            self._add_last()
-        if not self._sums:
-            return sparse.csr_matrix(shape, dtype=np.int32)
-        table = self._sums.pop()
-        table.resize(len(rows), len(columns))
-        table = sparse.csr_matrix(matching(np.arange(shape[0]), rows)) @ table
-        table = table @ sparse.csr_matrix(matching(columns, np.arange(shape[1])))
-        table.sort_indices()
-        return table

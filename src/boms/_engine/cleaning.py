@@ -15,10 +15,10 @@ from boms._engine import memory
 from boms._engine.blocks import Cloud, RowLoader
 from boms._engine.columns import RowValues, as_columns, row_values
 from boms._engine.executor import Executor, Graph
-from boms._engine.run import as_is, load_blocks, tile_pieces
+from boms._engine.run import as_is, load_blocks
 from boms._engine.shelf import Shelved, ShelvedColumn, ShelvedMatrix
 from boms._engine.survey import SURVEYED, Survey, gather_survey
-from boms._engine.tiling import Squares, Tile, occupancy, plan_tiles, sizes_with_halos
+from boms._engine.tiling import Squares, Tile, occupancy, plan_tiles, sizes_with_halos, tile_pieces
 from boms._method.cleaning.fitting import fit_contamination
 from boms._method.cleaning.layout import PATCH, REACH, Layout, usual_spread
 from boms._method.cleaning.mixture import Contamination

@@ -1,6 +1,5 @@
 """A whole segmentation: load, fit what is global on a survey, segment each tile, number the cells."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -22,8 +21,8 @@ from boms._engine.prior import Alternatives, Mosaic, Offered
 from boms._engine.shelf import ShelvedColumn
 from boms._engine.stitching import TileCells, claim_cells, contested_of, settle_cells
 from boms._engine.survey import gather_survey
-from boms._engine.tallies import Cells, Tallies
-from boms._engine.tiling import Occupancy, Squares, Tile, occupancy, plan_tiles, sizes_with_halos, split_block
+from boms._engine.tallies import Cells, Found, Tallies
+from boms._engine.tiling import Occupancy, Squares, Tile, occupancy, plan_tiles, sizes_with_halos, tile_pieces
 from boms._log import logger
 from boms._method.geometry.boxes import intersection, meet, padded
 from boms._method.model import Model
@@ -112,7 +111,6 @@ def run(
     blocks, census, model, _, squares, occupancies, checks = prepared
     if given is not None:
         given.check_size(squares.bandwidth)
-        memory.check_molecules_fit(census.n_molecules + census.n_controls)
     tiles = plan_tiles(occupancies, squares, model.halo, options.tile_size)
     sizes = sizes_with_halos(tiles, model.halo)
     _check_work(sizes, census, model)
@@ -134,8 +132,8 @@ def run(
     modes = [part.modes for part in parts if part.modes is not None]
     found = _join(parts, tiles, census, model, given is not None)
     if given is not None:
-        found = with_given_cells(given, found, loaders, census, model)
-    return Segmentation(*found, modes, census, model, used, checks)
+        found = with_given_cells(given, found, loaders, census, tiles, model, Executor(options.n_jobs))
+    return Segmentation(found.cell, found.confidence, found.cells, modes, census, model, used, checks)
 
 
 def load_blocks(executor: Executor, loaders: Sequence[RowLoader]) -> tuple[list[Handle], Census]:
@@ -183,23 +181,6 @@ def _check_work(sizes: Floats, census: Census, model: Model) -> None:
             f"This would run for hours: with `spatial_bandwidth` {model.settings.spatial_bandwidth:.4g}, the tiles' "
             f"halos repeat each molecule {repeats:.0f} times. Set a smaller bandwidth, or a larger `tile_size`."
         )
-
-
-def tile_pieces(
-    graph: Graph, blocks: list[Handle], census: Census, tiles: list[Tile], halo: float, keep_z: bool, consume: bool
-) -> list[list[TaskRef]]:
-    """For each tile, its molecules from each block."""
-    boxes = np.array([padded(tile.core, halo) for tile in tiles])
-    samples = np.array([tile.sample for tile in tiles], object)
-    pieces: list[list[TaskRef]] = [[] for _ in tiles]
-    for block, renumber, block_boxes in zip(blocks, census.renumberings, census.boxes, strict=True):
-        for sample, box in block_boxes.items():
-            if not len(reached := np.flatnonzero((samples == sample) & meet(boxes, box))):
-                continue
-            split = graph.add(split_block, block, renumber, sample, boxes[reached], keep_z, consume)
-            for number, index in enumerate(reached.tolist()):
-                pieces[index].append(graph.add(operator.getitem, split, number))
-    return pieces
 
 
 def checked_by_region(executor: Executor, prepared: Prepared, tiles: list[Tile]) -> Chosen | None:
@@ -262,10 +243,7 @@ def as_is(model: Model) -> Model:
     return model
 
 
-def _join(
-    parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, keep_nuclei: bool
-) -> tuple[ShelvedColumn, ShelvedColumn | None, Cells]:
-    """Each row's cell and confidence, and the cells."""
+def _join(parts: list[TileCells], tiles: list[Tile], census: Census, model: Model, keep_nuclei: bool) -> Found:
     sizes, refined = [len(part.polygons) for part in parts], model.settings.refine
     firsts = np.cumsum([0, *sizes[:-1]])
     blanks: list[np.generic] = [np.uint32(0), *[np.float32(1)] * refined]  # rows left out by rule are surely in no cell
@@ -279,8 +257,9 @@ def _join(
     nuclei = CellNuclei(
         np.concatenate([part.nuclei.polygons for part in parts]),
         np.concatenate([part.nuclei.cell + first for part, first in zip(parts, firsts, strict=True)]),
-        np.asarray(columns[-1]) if keep_nuclei else np.zeros(0, np.int32),
+        np.zeros(0, np.int32),
     )
     sample = np.repeat(np.array([tile.sample for tile in tiles], object), sizes)
     polygons, tallies = np.concatenate([part.polygons for part in parts]), [part.tallies for part in parts]
-    return columns[0], columns[1] if refined else None, Cells(sample, Tallies.join(tallies), polygons, nuclei)
+    cells = Cells(sample, Tallies.join(tallies), polygons, nuclei)
+    return Found(columns[0], columns[1] if refined else None, columns[-1] if keep_nuclei else None, cells)

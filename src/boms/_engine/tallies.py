@@ -1,11 +1,12 @@
 """What the molecules of each cell add up to."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from boms._engine.blocks import Cloud
-from boms._engine.shelf import ShelvedMatrix
+from boms._engine.shelf import ShelvedColumn, ShelvedMatrix
 from boms._method.counts import count_matrix
 from boms._method.model import Model
 from boms._method.nuclei.in_cells import CellNuclei
@@ -68,6 +69,15 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.sample)
+
+
+class Found(NamedTuple):
+    """For every input row its cell, confidence and, if it was asked for, nucleus; and the cells."""
+
+    cell: ShelvedColumn
+    confidence: ShelvedColumn | None
+    nucleus: ShelvedColumn | None
+    cells: Cells
 
 
 def cell_centres(cloud: Cloud, cell: Ints, n_cells: int, n_genes: int) -> Floats:

@@ -1,13 +1,16 @@
 """Cutting the tissue into tiles that follow its density. The cuts depend on data and parameters, never on threads."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from dask.task_spec import TaskRef
 
-from boms._engine.blocks import Block, Cloud, Renumbering
+from boms._engine.blocks import Block, Census, Cloud, Renumbering
+from boms._engine.executor import Graph, Handle
 from boms._engine.shelf import Shelved
-from boms._method.geometry.boxes import Box, enclose
+from boms._method.geometry.boxes import Box, enclose, meet, padded
 from boms._types import Floats, Ints, Numbers
 
 SQUARE = 4  # side of the squares that tiles are made of, in bandwidths
@@ -97,6 +100,23 @@ def sizes_with_halos(tiles: Sequence[Tile], halo: float) -> Floats:
     """About how many molecules each tile works on, if its surroundings are as dense as itself."""
     counts, cores = np.array([tile.n_molecules for tile in tiles]), np.array([tile.core for tile in tiles])
     return np.minimum(counts * (1 + 2 * halo / (cores[:, 2:] - cores[:, :2])).prod(axis=1), counts.sum())
+
+
+def tile_pieces(
+    graph: Graph, blocks: Sequence[Handle], census: Census, tiles: list[Tile], halo: float, keep_z: bool, consume: bool
+) -> list[list[TaskRef]]:
+    """For each tile, its molecules from each block."""
+    boxes = np.array([padded(tile.core, halo) for tile in tiles])
+    samples = np.array([tile.sample for tile in tiles], object)
+    pieces: list[list[TaskRef]] = [[] for _ in tiles]
+    for block, renumber, block_boxes in zip(blocks, census.renumberings, census.boxes, strict=True):
+        for sample, box in block_boxes.items():
+            if not len(reached := np.flatnonzero((samples == sample) & meet(boxes, box))):
+                continue
+            split = graph.add(split_block, block, renumber, sample, boxes[reached], keep_z, consume)
+            for number, index in enumerate(reached.tolist()):
+                pieces[index].append(graph.add(operator.getitem, split, number))
+    return pieces
 
 
 def split_block(

@@ -1,4 +1,4 @@
-"""The cell-by-gene matrix."""
+"""The cell-by-gene matrix, and other tables of counts."""
 
 from typing import Any
 
@@ -34,3 +34,38 @@ def added(total: NDArray[Any], more: NDArray[Any]) -> NDArray[Any]:
     longer, shorter = (total, more) if len(total) >= len(more) else (more, total)
     longer[: len(shorter)] += shorter
     return longer
+
+
+class Crosstab:
+    """How often each pair of numbers occurs, over batches in which ever higher numbers turn up."""
+
+    def __init__(self) -> None:
+        self._sums: list[sparse.csr_matrix] = []  # each at most half as full as the one before, so adding stays cheap
+
+    def add(self, rows: Ints, columns: Ints) -> None:
+        shape = int(rows.max(initial=0)) + 1, int(columns.max(initial=0)) + 1
+        self._sums.append(count_matrix(rows + 1, columns, *shape))
+        while len(self._sums) > 1 and 2 * self._sums[-1].nnz > self._sums[-2].nnz:
+            self._add_last()
+
+    def _add_last(self) -> None:
+        last = self._sums.pop()
+        shape = np.maximum(last.shape, self._sums[-1].shape)
+        for each in (last, self._sums[-1]):
+            each.resize(shape)
+        self._sums[-1] = self._sums[-1] + last
+
+    def whole(self, shape: tuple[int, int]) -> sparse.csr_matrix:
+        """The sums, with number i in row or column i. Only once."""
+        while len(self._sums) > 1:
+            self._add_last()
+        table = self._sums.pop() if self._sums else sparse.csr_matrix(shape, dtype=np.int32)
+        table.resize(shape)
+        return table
+
+    def take(self, rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_matrix:
+        """The sums, with number i counted in row `rows[i]` or column `columns[i]`, or nowhere for -1. Only once."""
+        table = sparse.csr_matrix(matching(np.arange(shape[0]), rows)) @ self.whole((len(rows), len(columns)))
+        table = table @ sparse.csr_matrix(matching(columns, np.arange(shape[1])))
+        table.sort_indices()
+        return table

@@ -13,7 +13,7 @@ from spatialdata.models import TableModel
 from boms import _keys
 from boms._checks import check_new_name
 from boms._codes import as_text
-from boms._elements.batches import Batches, Crosstab
+from boms._elements.batches import Batches
 from boms._elements.lookup import element_names
 from boms._elements.panel import describe_genes
 from boms._elements.points.ids import Moments
@@ -27,6 +27,7 @@ from boms._elements.segmentations import (
     segmented_points,
     shape_polygons,
 )
+from boms._method.counts import Crosstab
 from boms._method.geometry.measures import shape_measures
 from boms._method.geometry.polygons import apply_matrix
 from boms._types import Column, Floats, Ints, Objects

@@ -8,13 +8,13 @@ from scipy import sparse
 from spatialdata import SpatialData
 
 from boms._checks import check, number
-from boms._elements.batches import Batches, Crosstab
+from boms._elements.batches import Batches
 from boms._elements.points.molecules import Exclude
 from boms._elements.runs.views import with_records
 from boms._elements.segmentations import label_column, segmented_points
 from boms._log import logger
 from boms._method import agreement
-from boms._method.counts import added
+from boms._method.counts import Crosstab, added
 
 _SMALLEST_MATCHED_CELL = 10
 _WAYS = ("as_source", "as_target")
@@ -161,10 +161,7 @@ def _correlations(
             counts.add(part, batch.gene.take(rows))
     found: dict[str, dict[str, list[float]]] = {key: {} for key in tables}
     for (key, way), (each, _, counts) in splits.items():
-        shape = each.n_parts, batches.n_genes
-        found[key][way] = each.correlations(
-            counts.take(np.arange(shape[0]), np.arange(shape[1]), shape), n_genes
-        ).tolist()
+        found[key][way] = each.correlations(counts.whole((each.n_parts, batches.n_genes)), n_genes).tolist()
         if not found[key][way]:
             logger.warning(
                 "No correlation_%s for %r: no cell is split into two parts of b2=%s molecules or more.", way, key, b2

@@ -44,7 +44,7 @@ class Selection:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """As arguments of `read_molecules`."""
+        """As arguments of `molecule_batches`."""
         return {name: getattr(self, name) for name in ("feature_key", "count_key", "min_qv", "exclude")}
 
     @property

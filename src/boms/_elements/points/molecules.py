@@ -142,8 +142,7 @@ class Molecules:
 
 def read_molecules(sdata: SpatialData, points_key: str | Sequence[str] | None = None, **reading: Any) -> Molecules:
     """All rows at once. `reading` are arguments of `molecule_batches`."""
-    if reading.get("boxes") is None:
-        check_molecules_fit(sum(about_n_rows(sdata.points[key]) for key in find_points(sdata, points_key)))
+    check_molecules_fit(sum(about_n_rows(sdata.points[key]) for key in find_points(sdata, points_key)))
     [molecules] = molecule_batches(sdata, points_key, **reading, size=math.inf)
     return molecules
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from boms._method.counts import count_matrix
 from boms._types import Ints, Objects
@@ -23,7 +24,8 @@ class CellNuclei:
     @classmethod
     def by_majority(cls, polygons: Objects, of_molecule: Ints, cell: Ints) -> "CellNuclei":
         """Each nucleus goes to the cell that has more than half of its molecules."""
-        return cls(polygons, majority(of_molecule, cell, len(polygons))[1:], of_molecule)
+        shared = count_matrix(of_molecule, cell, len(polygons), int(cell.max(initial=0)) + 1)
+        return cls(polygons, majority(shared), of_molecule)
 
     def take(self, rows: Ints) -> "CellNuclei":
         """For some of the molecules."""
@@ -49,10 +51,9 @@ def numbering(kept: Ints, n: int) -> Ints:
     return number
 
 
-def majority(group: Ints, label: Ints, n_groups: int) -> Ints:
-    """For 0 and each of the groups 1..n: the label above 0 that more than half of its members have, or 0."""
-    shared = count_matrix(group, label, n_groups, int(label.max(initial=0)) + 1).tocoo()
-    is_most = 2 * shared.data > np.bincount(group)[shared.row + 1]
-    winner = np.zeros(n_groups + 1, np.int32)
-    winner[shared.row[is_most] + 1] = shared.col[is_most]
+def majority(shared: sparse.spmatrix) -> Ints:
+    """For each row of a table of counts: the column that has more than half of its sum, or 0."""
+    pairs, winner = shared.tocoo(), np.zeros(shared.shape[0], np.int32)
+    is_most = 2 * pairs.data > np.bincount(pairs.row, pairs.data)[pairs.row]
+    winner[pairs.row[is_most]] = pairs.col[is_most]
     return winner
