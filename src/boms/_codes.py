@@ -75,6 +75,10 @@ class Register:
     def values(self) -> NDArray[Any]:
         return self._index.to_numpy()
 
+    def recoded(self, codes: NDArray[np.integer], distinct: NDArray[Any]) -> NDArray[np.int32]:
+        """`codes` into `distinct` as lasting numbers. -1 stays."""
+        return recode(codes, self.codes_of(distinct), -1)
+
     def codes_of(self, distinct: NDArray[Any]) -> NDArray[np.intp]:
         values = pd.Index(distinct, dtype=distinct.dtype)
         if not len(self._index):

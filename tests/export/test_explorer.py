@@ -19,7 +19,7 @@ from zarr.storage import ZipStore
 
 import boms
 from boms.cli import main
-from boms.io._exports import explorer_tiff, zipped_zarr
+from boms.io._exports import explorer, explorer_tiff, zipped_zarr
 from boms.io._exports.explorer_molecules import write_molecules
 
 
@@ -149,6 +149,12 @@ def test_cells_counts_molecules_and_image_agree(tmp_path):
         stain = file.asarray().squeeze()
     centres = shapely.get_coordinates(shapely.centroid(nuclei[table.obs["has_nucleus"]])) / experiment["pixel_size"]
     assert np.quantile(stain[centres[:, 1].astype(int), centres[:, 0].astype(int)], 0.1) > 2 * np.median(stain) + 20
+
+
+def test_a_cell_s_total_may_exceed_the_type_of_its_counts(tmp_path):
+    counts = sparse.csr_array(np.full((2, 3), 200, np.uint8))
+    explorer._write_counts(tmp_path / "a.zarr.zip", counts, np.arange(2), np.arange(2), pd.Index(list("abc")))
+    assert opened(tmp_path, "a")["cell_features/data"][:].tolist() == [200] * 6 + [600] * 2
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ class Batches:
         """Every row as it was read, its gene's lasting number, and its piece in each segmentation."""
         for molecules in molecule_batches(self._source, self.points_keys, **self._reading):
             self._controls.update(molecules.genes[molecules.control])
-            gene = np.r_[self._genes.codes_of(molecules.genes), -1].astype(np.int32).take(molecules.gene)
+            gene = self._genes.recoded(molecules.gene, molecules.genes)
             yield (
                 molecules,
                 gene,

@@ -36,7 +36,7 @@ def read_given_cells(layout: Layout, name: str) -> GivenCells:
     for molecules, _, found in batches.rows():
         piece = found[name]
         codes, names = encode(molecules.columns[sample_key]) if sample_key else (0 * piece, np.array([""], object))
-        sample = recode(codes, samples.codes_of(names), -1)
+        sample = samples.recoded(codes, names)
         rows = np.flatnonzero(molecules.counted & (sample >= 0) & selection.allows(molecules.columns, len(piece)))
         xy = molecules.xy.take(rows, axis=0)
         pieces.append(Shelved(piece))

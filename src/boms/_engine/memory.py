@@ -17,6 +17,7 @@ _PER_MOLECULE_IN_TABLE = 5
 _PER_MOLECULE_READ = 50
 _PER_MOLECULE_IN_FLIGHT = 1500  # most of it for the network's images
 
+_CROWDED = 1e9  # bytes in use, below which keeping freed memory only saves time
 _OVERRIDE = "BOMS_MEMORY_GB"
 
 
@@ -54,6 +55,8 @@ def _slurm_limit() -> int:
 
 def return_freed_memory() -> None:
     """Glibc and Arrow keep what threads have freed, so the next stage's arrays would come on top of it."""
+    if psutil.Process().memory_info().rss < _CROWDED:
+        return
     pa.default_memory_pool().release_unused()
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)

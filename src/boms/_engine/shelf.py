@@ -20,6 +20,7 @@ from boms._engine.scratch import ScratchFile
 _IN_MEMORY = 2**29  # bytes, for all arrays of a process together
 _FILE_SIZE = 2**29  # some systems free a file only as a whole
 _ENTRIES_AT_ONCE = 2**22
+_MOST_STEPS = 64  # as each may have to load every run
 
 
 class _Shelf:
@@ -171,6 +172,7 @@ class ShelvedMatrix:
         """`factor @ self`, some rows at a time."""
         firsts = np.cumsum([0, *map(len, self.row_sizes)])
         step = max(_ENTRIES_AT_ONCE * int(firsts[-1]) // max(sum(map(len, self.entries)), 1), 1)
+        step = max(step, factor.shape[0] // _MOST_STEPS)
         for start in range(0, max(factor.shape[0], 1), step):
             some = factor[start : start + step]
             needed, rows = np.unique(some.indices), [sparse.csr_matrix((0, self.n_columns), dtype=np.int32)]

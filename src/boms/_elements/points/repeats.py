@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from boms._codes import Register, encode, recode
+from boms._codes import Register, encode
 from boms._elements.points.molecules import Molecules
 from boms._engine.checks import Check, Verdict, outcome
 from boms._engine.shelf import Shelved, ShelvedColumn
@@ -64,14 +64,7 @@ class Repeats:
                 shelved = Shelved(*xy.T.copy(), rows.gene[own]), Shelved(own.astype(np.uint32), weight[own])
                 tissues[frame, sample].append(_Waiting(key, outline_of(xy.astype(np.float64)), *shelved))
 
-        lost, unlike, by_name = defaultdict[str, list[Shelved]](list), [], np.argsort(np.argsort(genes.values))
-        for fields in tissues.values():
-            for met in meetings([each.outline for each in fields], partial(_field, fields, by_name)):
-                first, second = pair = [fields[index] for index in met.fields]
-                if met.unlike_share:
-                    unlike.append((first.key, second.key, met.unlike_share))
-                for field, given_up in zip(pair, met.given_up, strict=False):
-                    lost[field.key].append(Shelved(*(each[given_up] for each in field.rows.load())))
+        lost, unlike = _given_up(tissues.values(), np.argsort(np.argsort(genes.values)))
         n_twice = 0
         for key, pieces in lost.items():
             twice, weight = map(np.concatenate, zip(*(piece.load() for piece in pieces), strict=True))
@@ -118,9 +111,8 @@ def _by_element(
         for batch in batches:
             sample = np.zeros(len(batch.gene), np.int32)
             if sample_key is not None:
-                codes, names = encode(batch.columns[sample_key])
-                sample = recode(codes, samples.codes_of(names), -1)
-            gene, is_allowed = recode(batch.gene, genes.codes_of(batch.genes), -1), allowed(batch)
+                sample = samples.recoded(*encode(batch.columns[sample_key]))
+            gene, is_allowed = genes.recoded(batch.gene, batch.genes), allowed(batch)
             weight = (batch.counted & is_allowed) * (np.uint8(1) if batch.count is None else batch.count)
             rows = _Rows(batch.xy, gene, sample, batch.valid & is_allowed, weight)
             for key, frame, own in zip(batch.points_keys, batch.frames, batch.slices, strict=True):
@@ -128,6 +120,21 @@ def _by_element(
 
     for element, own in groupby(pieces(), lambda piece: piece[0]):
         yield element, _Rows(*map(np.concatenate, zip(*(rows for _, rows in own), strict=True)))
+
+
+def _given_up(
+    tissues: Iterable[list[_Waiting]], by_name: Ints
+) -> tuple[dict[str, list[Shelved]], list[tuple[str, str, float]]]:
+    """By element, the rows that another field counts and their weights; and the fields that do not agree."""
+    lost, unlike = defaultdict[str, list[Shelved]](list), []
+    for fields in tissues:
+        for met in meetings([each.outline for each in fields], partial(_field, fields, by_name)):
+            first, second = pair = [fields[index] for index in met.fields]
+            if met.unlike_share:
+                unlike.append((first.key, second.key, met.unlike_share))
+            for field, given_up in zip(pair, met.given_up, strict=False):
+                lost[field.key].append(Shelved(*(each[given_up] for each in field.rows.load())))
+    return lost, unlike
 
 
 def _field(fields: list[_Waiting], by_name: Ints, index: int) -> Field:

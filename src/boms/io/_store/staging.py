@@ -14,7 +14,6 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import pandas as pd
-import psutil
 import zarr
 from anndata import AnnData
 from anndata.io import write_elem
@@ -34,7 +33,6 @@ from boms.io._store.journal import Changes, open_group
 from boms.io._store.plan import Plan, kinds
 from boms.io._store.stored_points import write_edited
 
-_CROWDED_BYTES = 3e9
 _SHARD_BYTES = 2**26  # each is held in memory while it is written, and anndata's own are a gigabyte
 
 
@@ -57,8 +55,7 @@ class _RastersLast(SpatialData):
     def gen_elements(self) -> Generator[tuple[str, str, Element], None, None]:
         elements = list(super().gen_elements())
         for kind in ("tables", "shapes", "points", "labels", "images"):
-            if psutil.Process().memory_info().rss > _CROWDED_BYTES:  # each writer's leavings would add to the next's
-                return_freed_memory()
+            return_freed_memory()  # each writer's leavings would add to the next's
             yield from (each for each in elements if each[0] == kind)
 
 
@@ -69,7 +66,6 @@ def write_elements(sdata: SpatialData, plan: Plan, staging: Path, zarr_format: i
     for name, element in plan.write.items():
         getattr(chosen, kind_of[name])[name] = _detached(element)
     formats = zarr_v2_format() if zarr_format == 2 else None
-    return_freed_memory()
     with (
         warnings.catch_warnings(),
         zarr.config.set({"array.target_shard_size_bytes": _SHARD_BYTES}),
