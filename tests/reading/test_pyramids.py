@@ -106,6 +106,21 @@ def test_early_reads_leave_nothing_of_the_second_level_to_decode(tmp_path, monke
     assert not decoded
 
 
+@pytest.mark.parametrize("options", [TILED, {"rowsperstrip": 7, "compression": "lzw"}])
+def test_of_a_large_first_level_only_what_was_read_early_is_kept(tmp_path, monkeypatch, decoded, options):
+    monkeypatch.setattr(reading, "_SMALL_RASTER", 0)
+    monkeypatch.setattr(pyramids, "_LARGEST_KEPT", 0)
+    image = read(tmp_path, STORED, options)["morphology"]
+    for job in pyramids.early_reads([image], with_finest=True):
+        job()
+        if len(early := {window for window in decoded if window[0] == 0}) == 3:
+            break
+    for _ in range(2):
+        np.testing.assert_array_equal(get_pyramid_levels(image, n=0), PIXELS)
+    assert {window for window, n in decoded.items() if window[0] == 0 and n != 2} == early
+    assert {decoded[window] for window in early} == {1}
+
+
 def test_early_reads_end_where_nothing_can_be_kept(tmp_path, monkeypatch, decoded):
     image = read(tmp_path, STORED)["morphology"]
     usage = shutil.disk_usage(tmp_path)._replace(free=0)

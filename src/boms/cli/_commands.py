@@ -157,7 +157,7 @@ def segment(
         raise FileExistsError(
             f"{output} already has results under {key!r}. Choose another `key_added`, or overwrite=True."
         )
-    with _cluster(scheduler):
+    with _cluster(scheduler), steps.reading_ahead(sdata, options.get("n_jobs")):
         steps.analyse(sdata, overwrite=overwrite, **options)
         # Saving in place replaces the files that the report reads.
         is_early = report and not in_place and has_all_cores(options.get("n_jobs"))

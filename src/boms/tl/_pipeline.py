@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,25 +45,27 @@ class Steps:
     measure: bool = True
     copy_images: bool = True
 
-    def analyse(self, sdata: SpatialData, **arguments: Any) -> None:
-        """Segment with these arguments, and describe the cells."""
+    def reading_ahead(self, sdata: SpatialData, n_jobs: int | None) -> AbstractContextManager[None]:
+        """Meanwhile, idle cores decode what the steps will need of the stains."""
         from boms._engine.ahead import in_spare_time
         from boms.io._readers.images.pyramids import early_reads
+
+        is_needed = (self.measure or self.copy_images) and has_all_cores(n_jobs)
+        return in_spare_time(early_reads([*sdata.images.values()], self.copy_images) if is_needed else ())
+
+    def analyse(self, sdata: SpatialData, **arguments: Any) -> None:
+        """Segment with these arguments, and describe the cells."""
         from boms.tl._intensities.views import NoImageError
 
         key, n_jobs = arguments.get("key_added", "boms"), arguments.get("n_jobs")
-        needs_every_stain = self.measure or self.copy_images
-        with in_spare_time(
-            early_reads([*sdata.images.values()]) if needs_every_stain and has_all_cores(n_jobs) else ()
-        ):
-            boms.tl.segment(sdata, **arguments)
-            if self.decontaminate:
-                boms.tl.decontaminate(sdata, key, overwrite=arguments.get("overwrite", False), n_jobs=n_jobs)
-            if self.measure and sdata.images:
-                try:
-                    boms.tl.measure(sdata, key, n_jobs=n_jobs)
-                except NoImageError as error:
-                    logger.info("No intensities are measured. %s", error)
+        boms.tl.segment(sdata, **arguments)
+        if self.decontaminate:
+            boms.tl.decontaminate(sdata, key, overwrite=arguments.get("overwrite", False), n_jobs=n_jobs)
+        if self.measure and sdata.images:
+            try:
+                boms.tl.measure(sdata, key, n_jobs=n_jobs)
+            except NoImageError as error:
+                logger.info("No intensities are measured. %s", error)
 
     def save(self, sdata: SpatialData, store: Path, *, overwrite: bool) -> None:
         """Images that are not copied stay in `sdata`, for the report."""

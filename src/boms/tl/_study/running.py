@@ -202,7 +202,7 @@ class _Study:
             return Part.of(sample.name, store, ResultKeys(self.key).table, table)
 
         logger.info("%s, %r: segmenting.", heading, sample.name)
-        with self._opened(sample) as (sdata, options):
+        with self._opened(sample) as (sdata, options), self.steps.reading_ahead(sdata, options.get("n_jobs")):
             self.steps.analyse(sdata, **options | parameters, overwrite=self.overwrite)
             table = sdata.tables[ResultKeys(self.key).table]
             if size_check is not None:

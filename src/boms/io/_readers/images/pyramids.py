@@ -2,7 +2,7 @@
 
 A stain's second level has about the pixels that `segment` and `measure` need. It is the file's own where there is one,
 which spares decoding the first, and it is kept once read. All coarser levels are made from it. Of a smaller or coarser
-image they read the first level, so that is kept as well.
+image they read the first level, so that is kept as well; of a large one, only what idle cores have read early.
 """
 
 import math
@@ -51,8 +51,12 @@ def _averaged(pixels: da.Array, step: int = _STEP) -> da.Array:
 
 def _with_first_level_kept(image: ImageFile, scratch: Path | None) -> ImageFile:
     source = image.source
-    if source is None or math.prod(source.shape[1:]) > _LARGEST_KEPT or (isinstance(source, Tiff) and source.is_plain):
+    if source is None or (isinstance(source, Tiff) and source.is_plain):
         return image
+    if math.prod(source.shape[1:]) > _LARGEST_KEPT:
+        block = (1, *source.window(CHUNK))
+        planes = windowed(Kept(source, block, scratch, only_early=True), block)
+        return replace(image, planes=planes if planes.chunks == image.planes.chunks else in_chunks(planes, CHUNK))
     kept = Kept(source, (1, *source.window(CHUNK // 2)), scratch)
     return replace(image, planes=windowed(kept, (1, CHUNK, CHUNK)), source=kept)
 
@@ -85,10 +89,12 @@ def stain_levels(images: Sequence[ImageFile], scratch: Path | None, step: int = 
     return _continued([finest, second], _averaged)
 
 
-def early_reads(images: Iterable[DataArray | DataTree]) -> Iterator[Callable[[], object]]:
-    """Calls that each decode and keep a block of these stains, on the level that is usually read."""
-    for levels in map(pyramid, images):
-        for kept in kept_under(da.asarray(levels[coarsest_level(levels[:2], math.inf)].data)):
+def early_reads(images: Iterable[DataArray | DataTree], with_finest: bool = False) -> Iterator[Callable[[], object]]:
+    """Calls that each decode and keep a block of these stains: on the level that is usually read, then the finest."""
+    pyramids = list(map(pyramid, images))
+    usual = [levels[coarsest_level(levels[:2], math.inf)] for levels in pyramids]
+    for level in [*usual, *(levels[0] for levels in pyramids if with_finest)]:
+        for kept in kept_under(da.asarray(level.data)):
             yield from kept.early_reads()
 
 

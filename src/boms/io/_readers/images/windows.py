@@ -91,11 +91,13 @@ class Kept:
     """Pixels whose blocks are read from `source` once, and from a scratch file after that.
 
     That only saves time: where the disk has no room, and in any other process, blocks come from `source` again.
+    With `only_early`, it keeps no more than `early_reads` have read.
     """
 
-    def __init__(self, source: Windows, block: tuple[int, ...], folder: Path | None) -> None:
+    def __init__(self, source: Windows, block: tuple[int, ...], folder: Path | None, only_early: bool = False) -> None:
         self.shape, self.dtype, self.ndim = source.shape, source.dtype, len(source.shape)
         self._source, self._block, self._folder, self._process = source, block, folder, os.getpid()
+        self._only_early = only_early
         self._file: ScratchFile | None = None
         self._offsets: dict[tuple[int, ...], int] = {}
         self._lock = threading.Lock()
@@ -113,7 +115,9 @@ class Kept:
         starts = (range(s.start // size * size, s.stop, size) for s, size in zip(spans, self._block, strict=True))
         pending = [(corner, False) for corner in product(*starts)]
         for corner, must_wait in pending:
-            if (pixels := self._fetch(corner, must_wait)) is None:  # another thread is at it, so it goes last
+            if (
+                pixels := self._fetch(corner, must_wait, not self._only_early)
+            ) is None:  # another thread is at it, so it goes last
                 pending.append((corner, True))
                 continue
             shifts = [start - span.start for start, span in zip(corner, spans, strict=True)]
@@ -121,7 +125,7 @@ class Kept:
             out[tuple(slice(max(by, 0), max(by, 0) + n) for by, n in zip(shifts, part.shape, strict=True))] = part
         return out
 
-    def _fetch(self, corner: tuple[int, ...], must_wait: bool) -> NDArray[np.generic] | None:
+    def _fetch(self, corner: tuple[int, ...], must_wait: bool, keep: bool) -> NDArray[np.generic] | None:
         window = tuple(map(slice, corner, np.minimum(np.add(corner, self._block), self.shape).tolist()))
         if not self._is_at_home():
             return self._source[window]
@@ -132,8 +136,9 @@ class Kept:
         try:
             if corner not in self._offsets:
                 pixels = np.ascontiguousarray(self._source[window])
-                with self._lock, suppress(OSError):
-                    self._append(corner, pixels)
+                if keep:
+                    with self._lock, suppress(OSError):
+                        self._append(corner, pixels)
                 return pixels
         finally:
             busy.release()
@@ -146,7 +151,7 @@ class Kept:
         """A call for each block that is not yet kept. They end where one was made in vain."""
         for corner in product(*map(range, (0, 0, 0), self.shape, self._block)):
             if corner not in self._busy:
-                yield partial(self._fetch, corner, True)
+                yield partial(self._fetch, corner, True, True)
                 if corner not in self._offsets:
                     return
 
