@@ -122,6 +122,8 @@ class Kept:
                 continue
             shifts = [start - span.start for start, span in zip(corner, spans, strict=True)]
             part = pixels[tuple(slice(max(-by, 0), size - by) for by, size in zip(shifts, out.shape, strict=True))]
+            if part.shape == pixels.shape == out.shape and pixels.flags.writeable:  # just decoded, and held by no other
+                return pixels
             out[tuple(slice(max(by, 0), max(by, 0) + n) for by, n in zip(shifts, part.shape, strict=True))] = part
         return out
 
