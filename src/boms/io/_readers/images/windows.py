@@ -115,9 +115,8 @@ class Kept:
         starts = (range(s.start // size * size, s.stop, size) for s, size in zip(spans, self._block, strict=True))
         pending = [(corner, False) for corner in product(*starts)]
         for corner, must_wait in pending:
-            if (
-                pixels := self._fetch(corner, must_wait, not self._only_early)
-            ) is None:  # another thread is at it, so it goes last
+            pixels = self._fetch(corner, must_wait, keep=not self._only_early)
+            if pixels is None:  # another thread is at it, so it goes last
                 pending.append((corner, True))
                 continue
             shifts = [start - span.start for start, span in zip(corner, spans, strict=True)]
