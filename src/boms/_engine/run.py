@@ -30,6 +30,7 @@ from boms._method.nuclei.in_cells import CellNuclei
 from boms._method.tile import Modes
 from boms._types import Floats
 
+_MANY_ROWS = 5_000_000
 _MOST_REPEATS = 4
 _HOUR_OF_MOLECULES = 1_000_000_000  # for one core
 
@@ -251,7 +252,8 @@ def _join(parts: list[TileCells], tiles: list[Tile], census: Census, model: Mode
         shifts[len(blanks)] = np.cumsum([0, *(len(part.nuclei.cell) for part in parts)])
         blanks.append(np.int32(0))
     columns = as_columns([part.rows for part in parts], census.lengths, blanks, shifts)
-    memory.return_freed_memory()
+    if census.n_rows > _MANY_ROWS:  # a small run in a full process would only lose time
+        memory.return_freed_memory()
     nuclei = CellNuclei(
         np.concatenate([part.nuclei.polygons for part in parts]),
         np.concatenate([part.nuclei.cell + first for part, first in zip(parts, firsts, strict=True)]),
