@@ -60,32 +60,23 @@ def label_column(sdata: SpatialData, key: str, points_keys: Sequence[str]) -> st
     )
 
 
-def molecule_labels(
-    sdata: SpatialData,
-    key: str,
-    molecules: Molecules,
-    *,
-    coordinate_system: str | None = None,
-    field_key: str | None = None,
-) -> tuple[Ints, Column]:
-    """The cell of each of `molecules` as int32 codes, 0 for none, and the ids: code i stands for `ids[i - 1]`.
-
-    `key` is a points column, a shapes or labels element, or a run's `key_added`, tried in that order. A column is read
-    unless `molecules.columns` has it. The ids of shapes are their whole index, in order, also where no molecule lies
-    inside. Ids that start again in each sample or field of view become "<group>_<id>". `field_key` names a column of
-    such groups that `grouping_columns` does not find.
-    """
-    labeller = Labeller(sdata, key, molecules.points_keys, coordinate_system, field_key)
+def molecule_labels(sdata: SpatialData, key: str, molecules: Molecules) -> Ints:
+    """The cell 1..n of each of `molecules`, 0 for none. A column is read unless `molecules.columns` has it."""
+    labeller = Labeller(sdata, key, molecules.points_keys, None, None)
     if missing := [name for name in labeller.columns if name not in molecules.columns]:
         read = concatenate([read_columns(sdata.points[name], missing) for name in molecules.points_keys])
         molecules = replace(molecules, columns=pd.DataFrame({**molecules.columns, **read}, copy=False))
     pieces = labeller.pieces(molecules, True)
-    cell, ids = labeller.cells()
-    return cell.take(pieces), ids
+    return labeller.cells()[0].take(pieces)
 
 
 class Labeller:
-    """Gives molecules the pieces of cells that they lie in, a batch at a time. See `molecule_labels` and `Pieces`."""
+    """Gives molecules the pieces of cells that they lie in, a batch at a time. See `Pieces`.
+
+    `key` is a points column, a shapes or labels element, or a run's `key_added`, tried in that order. The ids of shapes
+    are their whole index, in order, also where no molecule lies inside. Ids that start again in each sample or field of
+    view become "<group>_<id>". `field_key` names a column of such groups that `grouping_columns` does not find.
+    """
 
     def __init__(
         self, sdata: SpatialData, key: str, points_keys: Sequence[str], system: str | None, field_key: str | None

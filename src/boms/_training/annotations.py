@@ -49,7 +49,7 @@ def painter_of(
     """For grids in the frame of the first points element."""
     if label_column(sdata, cells, points_keys) is not None:
         molecules = read_molecules(sdata, points_keys, coordinate_system=system, **selection.reading)
-        cell = molecule_labels(sdata, cells, molecules)[0] * molecules.counted
+        cell = molecule_labels(sdata, cells, molecules) * molecules.counted
         polygons = outlines(molecules.xy, _from_one(cell), bandwidth, _OUTLINE_THRESHOLD)
         return _polygon_painter(polygons, np.arange(1, len(polygons) + 1))
 
