@@ -36,7 +36,7 @@ X86 = TARGET.endswith(("x86_64", "amd64")) and "arm64" not in TARGET  # a univer
 # Python's own -fwrapv stops loops over `int` from vectorising.
 FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math"]
 # Without these, GCC unrolls the 16-lane loops in place of vectorising them.
-GCC_FLAGS = ["--param=max-completely-peel-times=12", "-fno-loop-unroll-and-jam"]
+GCC_FLAGS = ["--param=max-completely-peel-times=12", "-fno-loop-unroll-and-jam", "-fno-tree-loop-distribute-patterns"]
 
 
 class BuildApart(build_ext):
