@@ -35,7 +35,7 @@ TARGET = (os.environ.get("ARCHFLAGS") or sysconfig.get_platform()).lower()
 X86 = TARGET.endswith(("x86_64", "amd64")) and "arm64" not in TARGET  # a universal build gets the baseline alone
 # Python's own -fwrapv stops loops over `int` from vectorising.
 FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math"]
-# Without these, GCC unrolls the 16-lane loops in place of vectorising them.
+# Without these, GCC unrolls the 16-lane loops, or makes them a memset or memcpy, in place of vectorising them.
 GCC_FLAGS = ["--param=max-completely-peel-times=12", "-fno-loop-unroll-and-jam", "-fno-tree-loop-distribute-patterns"]
 
 

@@ -153,4 +153,5 @@ def _ellipses(position: Floats, starts: Ints, centres: Floats, sources: Ints) ->
 
 def _distances(starts: Ints, sources: Ints, x: Floats, y: Floats, shapes: Floats) -> Floats:
     squares = vector.sources.squared_distances(starts, sources, x, y, shapes)
-    return np.log1p(squares, out=squares)
+    squares += 1  # NumPy's log1p is vectorised for AVX-512 only
+    return np.log(squares, out=squares)
