@@ -1,5 +1,7 @@
 """Our own steps of clustering, against scanpy's and scikit-learn's."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 from boms._method.table import neighbours
+from boms._method.table.connectivities import connectivities
 from boms.tl import _recipe
 
 
@@ -38,6 +41,32 @@ def test_a_cell_whose_nearest_groups_are_too_small_searches_all(monkeypatch):
     monkeypatch.setattr(neighbours, "_FEWEST_COMPARED", 1)
     found = np.sort(neighbours.nearest_cells(blobs(600), 25, 0, 1).indices.reshape(-1, 25))
     assert (np.diff(found) > 0).all()
+
+
+@pytest.mark.parametrize("n_neighbors", [2, 3, 15, 60])
+def test_the_graph_is_scanpys_without_its_compiled_library(n_neighbors, monkeypatch):
+    ours, theirs = (AnnData(np.zeros((300, 1)), obsm={"X_pca": blobs(300)}) for _ in range(2))
+    scanpy.pp.neighbors(theirs, n_neighbors, use_rep="X_pca", random_state=4)
+    monkeypatch.setitem(sys.modules, "umap.umap_", None)
+    _recipe.link_neighbors(ours, n_neighbors, 4)
+    assert ours.uns == theirs.uns
+    for name in ("distances", "connectivities"):
+        np.testing.assert_allclose(ours.obsp[name].toarray(), theirs.obsp[name].toarray(), atol=1e-4)
+
+
+@pytest.mark.parametrize("n_copies", [1, 3, 9, 20])
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
+def test_equal_cells_are_linked_as_by_umap(n_copies, scale):
+    from umap.umap_ import fuzzy_simplicial_set
+
+    points = scale * blobs(200)[np.r_[np.arange(200), np.repeat(np.arange(5), n_copies)]]
+    distances, n = neighbours.nearest_cells(points, 14, 0, 1), len(points)
+    with_self = {
+        "knn_indices": np.column_stack([np.arange(n), distances.indices.reshape(n, 14)]),
+        "knn_dists": np.column_stack([np.zeros(n, np.float32), distances.data.reshape(n, 14)]),
+    }
+    expected = fuzzy_simplicial_set(points, 15, None, None, **with_self)[0]
+    np.testing.assert_allclose(connectivities(distances).toarray(), expected.toarray(), atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore")

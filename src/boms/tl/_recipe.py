@@ -1,7 +1,6 @@
 """The steps of scanpy's usual recipe that clustering, markers and label transfer share. They work on copies."""
 
 import random
-from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
@@ -10,6 +9,7 @@ from anndata import AnnData
 from dask.system import CPU_COUNT
 from scipy import sparse
 
+from boms._method.table.connectivities import connectivities
 from boms._method.table.markers import rank_sums
 from boms._method.table.neighbours import nearest_cells
 from boms._optional import require
@@ -54,24 +54,14 @@ def fit_pca(work: AnnData, n_top_genes: int | None, n_pcs: int, random_state: in
     scanpy().pp.pca(work, n_comps=min(n_pcs, n_genes - 1, work.n_obs - 1), random_state=random_state)
 
 
-@dataclass
-class _Search:
-    """What scanpy asks of a `transformer`. It counts a cell among its own neighbours."""
-
-    n_neighbors: int
-    seed: int
-
-    def get_params(self) -> dict[str, int]:
-        return {"n_neighbors": self.n_neighbors}
-
-    def fit_transform(self, points: Floats) -> sparse.csr_matrix:
-        return nearest_cells(points, self.n_neighbors - 1, self.seed, CPU_COUNT)
-
-
 def link_neighbors(work: AnnData, n_neighbors: int, random_state: int) -> None:
-    """The graph of nearest cells in the PCA."""
-    search = _Search(min(n_neighbors, work.n_obs - 1), random_state)
-    scanpy().pp.neighbors(work, search.n_neighbors, use_rep="X_pca", transformer=search, random_state=random_state)
+    """The graph of nearest cells in the PCA, stored as by scanpy, which counts a cell among its own neighbours."""
+    n_neighbors = min(n_neighbors, work.n_obs - 1)
+    distances = nearest_cells(work.obsm["X_pca"], n_neighbors - 1, random_state, CPU_COUNT)
+    work.obsp["distances"], work.obsp["connectivities"] = distances, connectivities(distances)
+    params = {"n_neighbors": n_neighbors, "method": "umap", "random_state": random_state, "metric": "euclidean"}
+    keys = {"connectivities_key": "connectivities", "distances_key": "distances"}
+    work.uns["neighbors"] = keys | {"params": params | {"use_rep": "X_pca"}}
 
 
 def leiden(work: AnnData, resolution: float, random_state: int) -> pd.Categorical:
