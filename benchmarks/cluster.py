@@ -1,14 +1,14 @@
-"""Time `tl.cluster` on the table of pancreas_slide beside version 0.1.0, imports and numba's compilation included.
+"""Time `tl.cluster` on the table of pancreas_slide beside version 0.1.0, each call in a new process.
 
 python benchmarks/cluster.py OLD
 
-Both sets of clusters are scored by their modularity on the graph of 0.1.0.
+The first call is as after an installation, with nothing in numba's cache. Times include the imports that the call
+makes. Both sets of clusters are scored by their modularity on the graph of 0.1.0.
 """
 
 import argparse
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import anndata
@@ -19,9 +19,10 @@ from scipy import sparse
 import boms
 
 _RUN = """
-import sys, anndata, boms
-table = anndata.read_h5ad(sys.argv[1])
-boms.tl.cluster(table)
+import sys, time, anndata, boms
+table, cluster, start = anndata.read_h5ad(sys.argv[1]), boms.tl.cluster, time.perf_counter()
+cluster(table)
+print(time.perf_counter() - start)
 table.write_h5ad(sys.argv[2])
 """
 
@@ -39,17 +40,19 @@ def main():
     common.quiet()
     sdata, graph = boms.io.read(common.DATA / "pancreas_slide" / "molecules.parquet"), None
     boms.tl.segment(sdata)
-    common.header("Version", "Cells", "Seconds", "Clusters", "Modularity")
+    common.header("Version", "Cells", "First call, s", "Later call, s", "Clusters", "Modularity")
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder) / "given.h5ad", Path(folder) / "result.h5ad"
         boms.io.export(sdata, given)
         for name, version in versions.items():
-            (python, environment), start = common.python_of(version), time.perf_counter()
-            subprocess.run([python, "-c", _RUN, given, result], env=environment, check=True, capture_output=True)
-            seconds, table = time.perf_counter() - start, anndata.read_h5ad(result)
+            python, environment = common.python_of(version)
+            environment["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+            command = [python, "-c", _RUN, given, result]
+            seconds = [f"{float(subprocess.check_output(command, env=environment)):.1f}" for _ in range(2)]
+            table = anndata.read_h5ad(result)
             graph, groups = table.obsp["connectivities"] if graph is None else graph, table.obs["leiden"].array
             scores = len(groups.categories), modularity(graph, groups.codes)
-            common.row(name, f"{table.n_obs:,}", f"{seconds:.1f}", *scores)
+            common.row(name, f"{table.n_obs:,}", *seconds, *scores)
 
 
 if __name__ == "__main__":
