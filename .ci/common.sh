@@ -12,19 +12,10 @@ export BOMS_SHARED=${BOMS_SHARED:-$(dirname "$root")/shared}
 # Without cached bytecode, each new process spends seconds on importing spatialdata.
 unset PYTHONDONTWRITEBYTECODE
 
-# find_python VERSION...: the first of these versions that is on PATH or in pyenv.
-find_python() {
-    local version python
-    for version in "$@"; do
-        for python in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python; do
-            "$python" -c 'import sys; print(sys.executable)' 2>/dev/null && return
-        done
-    done
-    echo "Found no Python of these versions: $*" >&2
-    return 1
-}
+# In the checkout, pyenv chooses by .python-version too.
+python=$(cd "$root" && "python$(<.python-version)" -c 'import sys; print(sys.executable)')
 
-python3 -m venv "$work/uv"
+"$python" -m venv "$work/uv"
 "$work/uv/bin/python" -m pip install --quiet uv
 
 uv() { "$work/uv/bin/uv" --quiet "$@"; }
@@ -35,11 +26,9 @@ enter() {
     cd "$work/$1/project"
 }
 
-# create NAME VERSION...: enter a new environment with a new copy of the project, uncommitted changes included.
+# create NAME: enter a new environment with a new copy of the project, uncommitted changes included.
 create() {
-    local name=$1 python
-    shift
-    python=$(find_python "$@")
+    local name=$1
     mkdir -p "$work/$name/project"
     git -C "$root" ls-files -z --cached --others --exclude-standard |
         tar -c -C "$root" --null --ignore-failed-read -T - | tar -x -C "$work/$name/project"
@@ -47,10 +36,9 @@ create() {
     enter "$name"
 }
 
-# wheel: print the path of the project's wheel for this Python, which pip builds the first time.
+# wheel: print the path of the project's wheel, which pip builds the first time.
 wheel() {
-    local folder
-    folder=$work/wheels/$(python --version | tr -d ' ')${CFLAGS:+-flagged}
+    local folder=$work/wheel${CFLAGS:+-flagged}
     [ -d "$folder" ] || python -m pip wheel --quiet --no-deps --wheel-dir "$folder" . >&2
     echo "$folder"/*.whl
 }

@@ -23,7 +23,5 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: |
-            3.11
-            3.12
+          python-version-file: .python-version
       - run: bash .ci/full ${{ matrix.part }}

@@ -20,29 +20,23 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: |
-            3.11
-            3.13
+          python-version-file: .python-version
       - run: bash .ci/run
 
   test:
-    name: Python ${{ matrix.python }} on ${{ matrix.os }}
+    name: Tests on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        os: [macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
-        include:
-          - { os: ubuntu-24.04-arm, python: "3.13" }
-          - { os: ubuntu-latest, python: "3.14" }
+        os: [macos-latest, windows-latest, ubuntu-24.04-arm]
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: python -m pip install ".[test]"
       - run: python -m pytest

@@ -1,7 +1,6 @@
 """Clustering, markers and label transfer."""
 
 import sys
-from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -200,7 +199,6 @@ def test_umaps_group_cells_by_type(sdata):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(version("scanpy").startswith("1.11"), reason="its ingest fails with pynndescent 0.8")
 def test_ingest_agrees_with_the_exact_search_where_types_touch(table, reference):
     table = table[:, table.var_names.str.startswith("GENE")]
     reference.X = sparse.csr_matrix(np.random.default_rng(0).binomial(reference.X.toarray(), 0.1))

@@ -127,7 +127,7 @@ def transfer_labels(
     fitted.obs["label"] = labels[usable].remove_unused_categories()
     _recipe.fit_pca(fitted, None, n_pcs, random_state)
     query = _recipe.log_normalised(counts[kept], genes, depth)
-    # Projected here, because before 1.12 ingest centres the query on its own mean, which skews a sample of few types.
+    # About the reference's mean, for both methods: the query's own would skew a sample of few types.
     query.obsm["X_pca"] = _recipe.project(query.X, fitted)
     voters = min(n_neighbors, fitted.n_obs - 1)
     found = _vote(query, fitted, voters) if method == "exact" else _ingest(query, fitted, voters, random_state)
@@ -153,12 +153,7 @@ def _vote(query: AnnData, fitted: AnnData, n_neighbors: int) -> pd.Categorical:
 def _ingest(query: AnnData, fitted: AnnData, n_neighbors: int, random_state: int) -> pd.Categorical:
     scanpy = _recipe.scanpy()
     _recipe.link_neighbors(fitted, max(n_neighbors, 2), random_state)
-    try:
-        scanpy.tl.ingest(query, fitted, obs="label", embedding_method=(), k=n_neighbors, random_state=random_state)
-    except TypeError as error:
-        raise RuntimeError(
-            'scanpy.tl.ingest failed, as it does in scanpy 1.11 with pynndescent 0.8. Use method="exact".'
-        ) from error
+    scanpy.tl.ingest(query, fitted, obs="label", embedding_method=(), k=n_neighbors, random_state=random_state)
     return query.obs["label"].array
 
 

@@ -13,12 +13,8 @@ if TYPE_CHECKING:  # their stubs describe every build
 
 __all__ = ["density", "instruction_sets", "likeness", "neighbours", "planes", "products", "shift", "sources"]
 
-# The CPU features that each build needs, as NumPy names them from version 2.4 on, or as it did before.
-_NEEDS: dict[str, list[set[str]]] = {
-    "avx512": [{"X86_V4"}, {"AVX512_SKX", "FMA3"}],
-    "avx2": [{"X86_V3"}, {"AVX2", "FMA3"}],
-    "baseline": [set()],
-}
+# The CPU features that each build needs, as NumPy names them.
+_NEEDS: dict[str, set[str]] = {"avx512": {"X86_V4"}, "avx2": {"X86_V3"}, "baseline": set()}
 
 
 @cache
@@ -26,11 +22,7 @@ def instruction_sets() -> list[str]:
     """Those that were built and that this CPU runs, fastest first."""
     extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
     features = {*extensions.get("baseline", ()), *extensions.get("found", ())}
-    return [
-        name
-        for name, spellings in _NEEDS.items()
-        if any(needed <= features for needed in spellings) and find_spec(f"{__name__}.{name}.shift")
-    ]
+    return [name for name, needed in _NEEDS.items() if needed <= features and find_spec(f"{__name__}.{name}.shift")]
 
 
 def __getattr__(module: str) -> Any:

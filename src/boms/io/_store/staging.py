@@ -1,7 +1,6 @@
 """Writing elements into a staging store, and pointing `sdata` at them once they are in place."""
 
 import copy
-import inspect
 import logging
 import math
 import shutil
@@ -20,12 +19,10 @@ from anndata.io import write_elem
 from dask.base import tokenize
 from dask.system import CPU_COUNT
 from geopandas import GeoDataFrame
-from pandas.api.types import is_numeric_dtype
 from spatialdata import SpatialData, read_zarr
 from spatialdata.transformations import get_transformation, set_transformation
 
 from boms._elements._upstream import zarr_v2_format
-from boms._elements.runs.record import runs
 from boms._engine.memory import return_freed_memory
 from boms._keys import DIGESTS, REPLACED_DIGESTS, UNS
 from boms.io._store.digests import Element, attribute_parts, full_resolution
@@ -84,8 +81,7 @@ def _quick_codec(sdata: SpatialData) -> dict[str, Any]:
     """Zarr's default takes four times as long over a stain, for a tenth less space."""
     arrays = [da.asarray(full_resolution(raster).data) for raster in (*sdata.images.values(), *sdata.labels.values())]
     fits = all(math.prod(array.chunksize) * array.itemsize < 2**30 for array in arrays)  # Blosc takes under 2 GB
-    has_choice = "raster_compressor" in inspect.signature(SpatialData.write).parameters  # not in SpatialData 0.7
-    return {"raster_compressor": {"lz4": 5}} if fits and has_choice else {}
+    return {"raster_compressor": {"lz4": 5}} if fits else {}
 
 
 def refuse_unreadable(shapes: Mapping[str, GeoDataFrame], tables: Mapping[str, AnnData]) -> None:
@@ -93,10 +89,7 @@ def refuse_unreadable(shapes: Mapping[str, GeoDataFrame], tables: Mapping[str, A
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about tables of elements that are not shapes
-            linked = SpatialData(shapes=dict(shapes), tables=dict(tables))
-        for name in (name for run in runs(linked) for name in run.shapes if name in shapes):
-            if not is_numeric_dtype(shapes[name].index):  # which SpatialData 0.7 lets pass, and later versions do not
-                raise TypeError(f"The index of {name!r} is text, but its table's ids are numbers.")
+            SpatialData(shapes=dict(shapes), tables=dict(tables))
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The store could not be opened after this save, so nothing was changed. {error} If another tool has "
