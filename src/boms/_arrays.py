@@ -204,10 +204,10 @@ class _GivenFlows:
         rows, columns, _ = self.field.vectors.shape
         return box[0] < columns and box[1] < rows and box[2] >= -1 and box[3] >= -1
 
-    def fit(self, *_: object) -> "_GivenFlows":
+    def fit(self, *_: object) -> _GivenFlows:
         return self
 
-    def window(self, _: Box) -> "_GivenFlows":
+    def window(self, _: Box) -> _GivenFlows:
         return self
 
     def evidence(self, *_: object) -> Evidence:

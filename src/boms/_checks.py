@@ -18,7 +18,7 @@ class Rule:
     wanted: str
 
     @property
-    def or_none(self) -> "Rule":
+    def or_none(self) -> Rule:
         """The same rule for an argument that may be left out."""
         return Rule(lambda value: value is None or self.holds(value), self.wanted)
 

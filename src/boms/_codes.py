@@ -1,6 +1,6 @@
 """Integer codes for columns of gene names and cell ids."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from boms._vendors import UNASSIGNED_MARKS
 
-Values: TypeAlias = ArrayLike | pd.Series | pd.Index | pd.Categorical
+type Values = ArrayLike | pd.Series | pd.Index | pd.Categorical
 
 
 def as_text(value: object) -> str:

@@ -58,7 +58,7 @@ class Batches:
     @classmethod
     def counted_as_in_runs(
         cls, sdata: SpatialData, keys: Sequence[str], points_keys: Sequence[str], field_key: str | None, **reading: Any
-    ) -> "Batches":
+    ) -> Batches:
         """Rows count as in the first run among `keys`. Without one, what fields have imaged twice counts once."""
         if run := run_on(sdata, keys, points_keys):
             if reading.get("count_key", "auto") == "auto":

@@ -6,18 +6,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 from dask.system import CPU_COUNT
 
 _THREADS = min(CPU_COUNT, 8)  # more would only wait for the one that reads or writes the file
 _WATCHED_SECONDS = 0.01
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], n_threads: int = _THREADS) -> Iterator[Result]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int = _THREADS
+) -> Iterator[Result]:
     """As `map`, with the next `n_threads` results made meanwhile, and no more held than those."""
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(n_threads, thread_name_prefix="boms") as pool:

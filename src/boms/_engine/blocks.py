@@ -56,7 +56,7 @@ class Cloud:
     def box(self) -> Box:
         return float(self.x.min()), float(self.y.min()), float(self.x.max()), float(self.y.max())
 
-    def take(self, rows: NDArray[np.integer | np.bool_]) -> "Cloud":
+    def take(self, rows: NDArray[np.integer | np.bool_]) -> Cloud:
         """The molecules that a mask or an index selects."""
         if rows.dtype == bool:
             if rows.all():
@@ -64,13 +64,13 @@ class Cloud:
             rows = np.flatnonzero(rows)
         return replace(self, **{name: values.take(rows) for name, values in vars(self).items() if values is not None})
 
-    def one_per_molecule(self) -> "Cloud":
+    def one_per_molecule(self) -> Cloud:
         """With each entry as often as it counts. The copies lie next to each other, and keep their `row`."""
         return (
             self if self.count is None else replace(self, count=None).take(np.repeat(np.arange(len(self)), self.count))
         )
 
-    def with_depth(self) -> "Cloud":
+    def with_depth(self) -> Cloud:
         """Without the molecules that lack a z, if there is one. In 2-D they count like any other."""
         return self if self.z is None else self.take(np.isfinite(self.z))
 
@@ -81,11 +81,11 @@ class Cloud:
         return Shelved(*vars(self).values())
 
     @classmethod
-    def of(cls, *pieces: Shelved) -> "Cloud":
+    def of(cls, *pieces: Shelved) -> Cloud:
         return cls.join([cls(*piece.load()) for piece in pieces])
 
     @classmethod
-    def join(cls, clouds: Sequence["Cloud"]) -> "Cloud":
+    def join(cls, clouds: Sequence[Cloud]) -> Cloud:
         if len(clouds) == 1:
             return clouds[0]
         columns = {field.name: [getattr(cloud, field.name) for cloud in clouds] for field in fields(cls)}
@@ -199,7 +199,7 @@ class Census:
         return {sample: list(found[sample]) for sample in sorted(found)}
 
     @classmethod
-    def of(cls, summaries: Sequence[Summary]) -> "Census":
+    def of(cls, summaries: Sequence[Summary]) -> Census:
         genes = summaries[0].genes
         if len(summaries) > 1:
             stacked = pd.concat([summary.genes for summary in summaries])

@@ -46,7 +46,7 @@ class Judge:
     cell_radius: float
     checks: dict[str, Check]
     share: float  # of all the run's molecules, that these stand for
-    within: "Callable[[Box], Judge | None]"  # of these samples' molecules in a box
+    within: Callable[[Box], Judge | None]  # of these samples' molecules in a box
 
     def choose(self, prior: Offered, is_named: bool, others: Alternatives, both: bool) -> list[Placed]:
         """The best nuclei and the best stain if `both` can be used, else the better of the two."""

@@ -108,7 +108,7 @@ class Chosen:
         kinds = ([part for part in self.parts if part.source.is_stain == is_stain] for is_stain in (False, True))
         return list(filter(None, kinds))
 
-    def of_sample(self, sample: str) -> "Chosen | None":
+    def of_sample(self, sample: str) -> Chosen | None:
         return Chosen(own) if (own := [part for part in self.parts if sample in part.samples]) else None
 
     def window(self, box: Box) -> PriorWindow:

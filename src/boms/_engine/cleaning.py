@@ -62,7 +62,7 @@ class Tally:
     moves: Ints  # how many went to a neighbour, went to no cell, and were taken in from none
 
     @classmethod
-    def of(cls, before: Ints, after: Ints, column: Ints, n_columns: int) -> "Tally":
+    def of(cls, before: Ints, after: Ints, column: Ints, n_columns: int) -> Tally:
         places, ids = pd.factorize(np.r_[np.zeros(1, before.dtype), before, after], sort=True)
         before, after = np.split(places[1:], 2)
         held, moved = before > 0, before != after
@@ -76,7 +76,7 @@ class Tally:
         )
 
     @classmethod
-    def join(cls, parts: Sequence["Tally"]) -> "Tally":
+    def join(cls, parts: Sequence[Tally]) -> Tally:
         return cls(
             np.concatenate([part.ids for part in parts]),
             ShelvedMatrix.join([part.counts for part in parts]),

@@ -74,7 +74,7 @@ class ClusterExecutor(Executor):
 
     on_cluster = True
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: Client) -> None:
         self.client = client
 
     def keep(

@@ -60,7 +60,7 @@ class _Partition:
     @classmethod
     def of(
         cls, given: GivenCells, found: Found, loaders: Sequence[RowLoader], census: Census, keep_z: bool, index: int
-    ) -> "_Partition":
+    ) -> _Partition:
         """The molecules are read again, as tiles let go of theirs."""
         block, renumber, shelved = load_block(loaders[index]), census.renumberings[index], {}
         own = slice(int(renumber.first_row), int(renumber.first_row) + census.lengths[index])

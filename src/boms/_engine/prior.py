@@ -86,7 +86,7 @@ class Alternatives:
     stains: Iterable[Offered] = ()
     named: Collection[str] = ()  # all that the user named, if that is more than the first choice
     loaders_with: Callable[[str], Sequence[RowLoader]] | None = None  # loaders that also read this column of nuclei
-    shares: Callable[[Census, Owners], "list[Share]"] | None = None  # with samples, these are the offer instead
+    shares: Callable[[Census, Owners], list[Share]] | None = None  # with samples, these are the offer instead
 
 
 class Share(NamedTuple):

@@ -87,7 +87,7 @@ class Shelved:
     def __len__(self) -> int:
         return self._length
 
-    def __reduce__(self) -> tuple[type["Shelved"], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type[Shelved], tuple[Any, ...]]:
         return Shelved, self.load()
 
     def load(self) -> tuple[Any, ...]:
@@ -109,13 +109,13 @@ class ShelvedColumn:
     categories: pd.CategoricalDtype | None = None  # if the values are codes into them
 
     @classmethod
-    def of(cls, values: NDArray[Any], lengths: Sequence[int]) -> "ShelvedColumn":
+    def of(cls, values: NDArray[Any], lengths: Sequence[int]) -> ShelvedColumn:
         return cls([Shelved(part) for part in np.split(values, np.cumsum(lengths[:-1], dtype=int))], values.dtype)
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
 
-    def __getitem__(self, rows: slice) -> "ShelvedColumn":
+    def __getitem__(self, rows: slice) -> ShelvedColumn:
         """A part that is cut is copied."""
         start, stop, _ = rows.indices(len(self))
         parts = []
@@ -135,7 +135,7 @@ class ShelvedColumn:
         values = np.asarray(self)
         return values if self.categories is None else pd.Categorical.from_codes(values, dtype=self.categories)
 
-    def looked_up(self, table: NDArray[Any]) -> "ShelvedColumn":
+    def looked_up(self, table: NDArray[Any]) -> ShelvedColumn:
         """With `table[i]` in place of each value i."""
         return ShelvedColumn([Shelved(table.take(part.load()[0])) for part in self.parts], table.dtype)
 
@@ -149,13 +149,13 @@ class ShelvedMatrix:
     n_columns: int
 
     @classmethod
-    def of(cls, matrix: sparse.csr_matrix) -> "ShelvedMatrix":
+    def of(cls, matrix: sparse.csr_matrix) -> ShelvedMatrix:
         columns = matrix.indices.astype(np.min_scalar_type(matrix.shape[1]))
         values = matrix.data.astype(np.min_scalar_type(matrix.data.max(initial=0)))
         return cls([Shelved(values, columns)], [np.diff(matrix.indptr)], matrix.shape[1])
 
     @classmethod
-    def join(cls, parts: Sequence["ShelvedMatrix"]) -> "ShelvedMatrix":
+    def join(cls, parts: Sequence[ShelvedMatrix]) -> ShelvedMatrix:
         entries = [each for part in parts for each in part.entries]
         return cls(entries, [each for part in parts for each in part.row_sizes], parts[0].n_columns)
 

@@ -27,7 +27,7 @@ class Tallies:
     @classmethod
     def of(
         cls, cloud: Cloud, cell: Ints, n_cells: int, confidence: Floats | None, nuclei: CellNuclei, model: Model
-    ) -> "Tallies":
+    ) -> Tallies:
         column, gene_cell = np.r_[model.columns, [-1]].take(cloud.gene), cell * (cloud.gene < model.n_genes)
         inner = np.flatnonzero(nuclei.of_molecule)
         inner = inner[nuclei.cell.take(nuclei.of_molecule.take(inner) - 1) == cell.take(inner)]
@@ -45,7 +45,7 @@ class Tallies:
         )
 
     @classmethod
-    def join(cls, parts: list["Tallies"]) -> "Tallies":
+    def join(cls, parts: list[Tallies]) -> Tallies:
         means = [part.mean_confidence for part in parts if part.mean_confidence is not None]
         return cls(
             counts=ShelvedMatrix.join([part.counts for part in parts]),

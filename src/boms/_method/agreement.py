@@ -49,7 +49,7 @@ class Splits:
     partner: Ints
 
     @classmethod
-    def of(cls, table: sparse.csr_matrix, b1: int, b2: int) -> "Splits":
+    def of(cls, table: sparse.csr_matrix, b1: int, b2: int) -> Splits:
         cell, partner = _split_cells(table, b1, b2)
         number = np.zeros(table.shape[0], np.int32)
         number[cell] = np.arange(1, len(cell) + 1)

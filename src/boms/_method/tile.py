@@ -36,7 +36,7 @@ class Modes:
     of_molecule: Ints
     rows: Ints | None = None
 
-    def of_rows(self, chosen: Bools, rows: Ints) -> "Modes":
+    def of_rows(self, chosen: Bools, rows: Ints) -> Modes:
         return replace(self, of_molecule=self.of_molecule[chosen], rows=rows[chosen])
 
 

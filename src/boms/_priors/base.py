@@ -36,7 +36,7 @@ class Found(NamedTuple):
     cell: Ints | None = None  # alike for the nuclei of one cell, in any block
 
     @classmethod
-    def in_mask(cls, mask: Ints, grid: Grid, xy: Floats) -> "Found":
+    def in_mask(cls, mask: Ints, grid: Grid, xy: Floats) -> Found:
         """The objects of a mask on `grid`."""
         mask = np.searchsorted(np.unique(np.r_[0, mask[mask > 0]]), mask).astype(np.int32)
         _, centres, covariances = masks.mask_moments(mask, grid.start)

@@ -48,7 +48,7 @@ class _Names(NamedTuple):
     stains: tuple[str, ...]
     named: tuple[str, ...] = ()
 
-    def among(self, kept: Collection[str]) -> "_Names":
+    def among(self, kept: Collection[str]) -> _Names:
         return _Names(*(tuple(name for name in names if name in kept) for names in self))
 
 

@@ -62,7 +62,7 @@ def save(sdata: SpatialData, path: StrPath | None = None, *, overwrite: bool = F
             plan = _create(sdata, store)
         else:
             plan = _update(sdata, store, overwrite) if is_own else _replace(sdata, store)
-    except (FileExistsError, TimeoutError):
+    except FileExistsError, TimeoutError:
         raise
     except OSError as error:
         state = "The next read or save will finish the job" if is_unfinished(store) else "Nothing was changed"

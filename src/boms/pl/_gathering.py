@@ -42,7 +42,7 @@ class _Kept(NamedTuple):
     columns: pd.DataFrame
     pieces: dict[str, Ints]
 
-    def take(self, rows: Ints) -> "_Kept":
+    def take(self, rows: Ints) -> _Kept:
         pieces = {key: own[rows] for key, own in self.pieces.items()}
         return _Kept(
             self.xy[rows], self.gene[rows], self.columns.iloc[rows] if self.columns.shape[1] else self.columns, pieces

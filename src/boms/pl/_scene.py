@@ -44,7 +44,7 @@ class Scene:
     microns_per_unit: float | None
     totals: Totals  # of all that was read, whatever has been left out since
     share: float  # of the molecules, that are here
-    reread: "Callable[[Sequence[Box]], Scene]"
+    reread: Callable[[Sequence[Box]], Scene]
 
     @classmethod
     def read(
@@ -61,7 +61,7 @@ class Scene:
         points_key: str | Sequence[str] | None = None,
         feature_key: str | None = None,
         coordinate_system: str | None = None,
-    ) -> "Scene":
+    ) -> Scene:
         """A run among `keys` decides which molecules count. Only with `labelled` are they looked up in elements.
 
         `masked` leaves out what the run's `mask_key` does. `thinned` keeps a random share of very many molecules.
@@ -113,7 +113,7 @@ class Scene:
 
         return scene_of(None if region is None else [as_box(region)], HELD if thinned else np.inf)
 
-    def closer(self, boxes: Sequence[Box]) -> list["Scene"]:
+    def closer(self, boxes: Sequence[Box]) -> list[Scene]:
         """All the molecules in and round each box, also if these are only some."""
         whole = self.reread(boxes) if self.share < 1 and boxes else self
         return [whole.within(box) for box in boxes]
@@ -132,7 +132,7 @@ class Scene:
             return Unit(name or "units", 1.0)
         return Unit("µm", self.microns_per_unit)
 
-    def take(self, wanted: Bools | Ints) -> "Scene":
+    def take(self, wanted: Bools | Ints) -> Scene:
         """The scene with only the molecules that a mask or an index selects."""
         if wanted.dtype == bool and wanted.all():
             return self
@@ -144,10 +144,10 @@ class Scene:
             cells={key: codes[wanted] for key, codes in self.cells.items()},
         )
 
-    def within(self, box: Box) -> "Scene":
+    def within(self, box: Box) -> Scene:
         return replace(self.take(holds(_with_margin(box), self.xy)), box=box)
 
-    def of_sample(self, sample_key: Any, sample: Any) -> "Scene":
+    def of_sample(self, sample_key: Any, sample: Any) -> Scene:
         codes, names = encode(self.columns[sample_key])
         scene = self.take(np.append(names == as_text(sample), False)[codes])
         if not len(scene.xy):

@@ -47,7 +47,7 @@ class Inputs:
     others: Alternatives
 
     @classmethod
-    def of(cls, sdata: SpatialData, arguments: Mapping[str, Any], options: Options) -> "Inputs":
+    def of(cls, sdata: SpatialData, arguments: Mapping[str, Any], options: Options) -> Inputs:
         keys, system = find_points(sdata, arguments["points_key"]), arguments["coordinate_system"]
         selection = Selection(**{field.name: arguments.get(field.name) for field in fields(Selection)})
         names = ResultKeys(arguments.get("key_added", "boms"))

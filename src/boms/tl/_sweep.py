@@ -153,7 +153,7 @@ class _Trial:
     outlines: str
 
     @classmethod
-    def of(cls, crop: SpatialData, arguments: Mapping[str, Any], setting: dict[str, Any]) -> "_Trial":
+    def of(cls, crop: SpatialData, arguments: Mapping[str, Any], setting: dict[str, Any]) -> _Trial:
         inputs = Inputs.of(crop, arguments, options_of(arguments))
         found = inputs.segmented(arguments["cells"])
         outlines = shapely.to_wkb(shapely.geometrycollections(found.cells.polygons), hex=True)

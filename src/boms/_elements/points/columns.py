@@ -8,7 +8,7 @@ import copy
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -24,7 +24,6 @@ from boms._engine.shelf import ShelvedColumn
 from boms._types import Column
 
 Added = Column | ShelvedColumn
-Result = TypeVar("Result")
 
 _READERS = 4
 
@@ -74,7 +73,7 @@ def partitions(points: dd.DataFrame) -> list[Partition]:
     return [Partition((cull(graph, [piece.key])[0], piece.key)) for piece in pieces]
 
 
-def map_partitions(function: Callable[[Partition], Result], points: dd.DataFrame) -> Iterator[Result]:
+def map_partitions[Result](function: Callable[[Partition], Result], points: dd.DataFrame) -> Iterator[Result]:
     """In order, with a few partitions in memory at once."""
     return map_ahead(function, partitions(points), _READERS)
 

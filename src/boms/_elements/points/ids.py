@@ -50,10 +50,10 @@ class Moments:
     origin: Floats | None  # among the molecules, so that squares keep their precision
 
     @classmethod
-    def none(cls) -> "Moments":
+    def none(cls) -> Moments:
         return cls(np.zeros((1, 5)), None)
 
-    def with_rows(self, xy: Floats, codes: Ints, count: Ints | None = None) -> "Moments":
+    def with_rows(self, xy: Floats, codes: Ints, count: Ints | None = None) -> Moments:
         """Each row may stand for `count` molecules."""
         n_rows = np.bincount(codes, minlength=1)
         rows = np.flatnonzero((codes > 0) & np.isfinite(xy[:, 0]) & np.isfinite(xy[:, 1]))
@@ -66,7 +66,7 @@ class Moments:
         sums = [np.bincount(codes, each, len(n_rows)) for each in (weight, *terms)]
         return Moments(added(np.column_stack([n_rows, *sums]).astype(float), self.sums.copy()), origin)
 
-    def gathered(self, cell: Ints, n_cells: int) -> "Moments":
+    def gathered(self, cell: Ints, n_cells: int) -> Moments:
         """With code i as a part of `cell[i]`."""
         cell = cell[: len(self.sums)]
         return replace(self, sums=np.column_stack([np.bincount(cell, each, n_cells + 1) for each in self.sums.T]))

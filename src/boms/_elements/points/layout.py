@@ -57,7 +57,7 @@ class Layout:
         system: str | None,
         region: Region | None,
         names: ResultKeys,
-    ) -> "Layout":
+    ) -> Layout:
         layout = cls(sdata, keys, selection, system)._with_samples(names.sample)
         if region is not None:
             layout = replace(layout, area=Area.of(sdata, region, layout.frames[0]))
@@ -74,7 +74,7 @@ class Layout:
 
     def _with_column(
         self, name: str, values: Mapping[str, Added], role: str, lengths: Mapping[str, list[int]]
-    ) -> "Layout":
+    ) -> Layout:
         points = {
             key: with_columns(self.sdata.points[key], {name: values[key]}, lengths=lengths.get(key))
             for key in self.keys
@@ -84,7 +84,7 @@ class Layout:
         selection = replace(self.selection, **change)
         return replace(self, sdata=view, selection=selection, columns=[*self.columns, name])
 
-    def _with_samples(self, column: str) -> "Layout":
+    def _with_samples(self, column: str) -> Layout:
         """Elements that are samples get a column of their names."""
         sample_key, frames = self.selection.sample_key, self.frames
         distinct = list(dict.fromkeys(frames))
@@ -119,7 +119,7 @@ class Layout:
                         "system. Give each sample a name of its own, or leave `sample_key` out."
                     )
 
-    def _with_counted(self, column: str) -> "Layout":
+    def _with_counted(self, column: str) -> Layout:
         """Where rows are outside the region or imaged twice, a column says which take part."""
         if self.area is None and len(self.keys) == 1:
             return self

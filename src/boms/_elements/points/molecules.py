@@ -52,7 +52,7 @@ class RowReader:
         min_qv: float | None,
         exclude: Exclude,
         matrix: Floats | None,
-    ) -> "RowReader":
+    ) -> RowReader:
         feature_key = find_feature_key(points, feature_key)
         count_key = find_count_key(points, count_key)
         excluded = excluded_names(exclude)

@@ -26,7 +26,7 @@ def as_box(region: Any) -> Box:
     """A user's `region`, checked."""
     try:
         x0, y0, x1, y1 = (float(value) for value in region)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         x0 = y0 = x1 = y1 = np.nan
     if not (-np.inf < x0 < x1 < np.inf and -np.inf < y0 < y1 < np.inf):
         raise ValueError(f"`region` must be (x_min, y_min, x_max, y_max) in the points' own units, got {region!r}.")

@@ -51,7 +51,7 @@ class Repeats:
         sample_key: str | None,
         allowed: Callable[[Molecules], Bools],
         wanted: Mapping[str, ShelvedColumn],
-    ) -> "Repeats":
+    ) -> Repeats:
         """All `allowed` rows tell how fields overlap, also where only some of an element's are `wanted`."""
         genes, counted, n_wanted = Register(), {}, 0
         tissues: dict[tuple[int, int], list[_Waiting]] = defaultdict(list)

@@ -14,7 +14,8 @@ from boms._elements.transforms import Frame
 from boms._method.geometry.polygons import valid_polygons
 from boms._types import Floats, Objects
 
-Region: TypeAlias = str | Sequence[float] | shapely.Geometry | GeoDataFrame | GeoSeries
+# A `type` statement would hide the members from `help` and the manual.
+Region: TypeAlias = str | Sequence[float] | shapely.Geometry | GeoDataFrame | GeoSeries  # noqa: UP040
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Area:
     shapes: GeoDataFrame | shapely.Geometry
 
     @classmethod
-    def of(cls, sdata: SpatialData, region: Region, frame: Frame) -> "Area":
+    def of(cls, sdata: SpatialData, region: Region, frame: Frame) -> Area:
         if isinstance(region, str):
             if region in sdata.shapes:
                 return cls(region, sdata.shapes[region])

@@ -21,7 +21,7 @@ from xarray import DataArray, DataTree
 from boms._elements._upstream import held_value
 from boms._kernels.resample import averaged
 from boms._method.geometry.boxes import Box, bounds_of
-from boms._method.geometry.grid import Grid, Pixel, is_inside, shrink
+from boms._method.geometry.grid import Grid, is_inside, shrink
 from boms._method.geometry.polygons import apply_matrix
 from boms._types import Bools, Floats, Ints, Numbers
 
@@ -79,7 +79,7 @@ class Placement:
             return np.ones(grid.shape, bool)
         return _nearest(np.ones((1, 1), np.uint8), self.matrix @ np.diag([*self.shape[::-1], 1]), grid) > 0
 
-    def nearest(self, plane: NDArray[Pixel], corner: tuple[int, int], grid: Grid) -> NDArray[Pixel]:
+    def nearest[Pixel: np.generic](self, plane: NDArray[Pixel], corner: tuple[int, int], grid: Grid) -> NDArray[Pixel]:
         """The value under each of the grid's pixel centres, of a piece that starts at the column and row `corner`."""
         return _nearest(plane, self.matrix @ np.array([[1, 0, corner[0]], [0, 1, corner[1]], [0, 0, 1]]), grid)
 
@@ -142,7 +142,7 @@ class Cutout:
     def __init__(self, placement: Placement, chunks: list[_Chunk], n_planes: int, dtype: np.dtype) -> None:
         self.placement, self._chunks, self._n_planes, self._dtype = placement, chunks, n_planes, dtype
 
-    def loaded(self, recent: dict) -> "Cutout":
+    def loaded(self, recent: dict) -> Cutout:
         shares = _shares(self._chunks, recent)
         chunks = [replace(chunk, source=share) for chunk, share in zip(self._chunks, shares, strict=True)]
         return Cutout(self.placement, chunks, self._n_planes, self._dtype)
@@ -175,7 +175,7 @@ class Cutout:
         return np.stack([averaged(np.ascontiguousarray(plane), matrix, *grid.shape, samples) for plane in pixels])
 
 
-def _nearest(plane: NDArray[Pixel], matrix: Floats, grid: Grid) -> NDArray[Pixel]:
+def _nearest[Pixel: np.generic](plane: NDArray[Pixel], matrix: Floats, grid: Grid) -> NDArray[Pixel]:
     """The value of a plane that `matrix` places, under each of the grid's pixel centres; zero outside it."""
     if not plane.size:
         return np.zeros(grid.shape, plane.dtype)
@@ -223,7 +223,7 @@ class Level:
         chunks = []
         for plane, channel in enumerate(self._channels):
             wanted = [range(channel, channel + 1), rows, columns][-self._array.ndim :]
-            for parts in product(*map(_split, wanted, self._edges)):
+            for parts in product(*map(_split, wanted, self._edges, strict=True)):
                 numbers, shares, slices = zip(*parts, strict=True)
                 index = (*(part.start for part in slices[:-2]), *slices[-2:])
                 key = (self._array.name, *numbers)

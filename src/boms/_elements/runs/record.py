@@ -29,7 +29,7 @@ class Part:
     nuclei: list[str]
     priors: list[str]
 
-    def suffixed(self, suffix: str) -> "Part":
+    def suffixed(self, suffix: str) -> Part:
         points, labels, nuclei, priors = (_suffixed(getattr(self, kind), suffix) for kind in _LISTS)
         return Part(points, self.shapes + suffix, labels, nuclei, priors)
 
@@ -74,7 +74,7 @@ class Run:
         checks = table.uns[UNS].get("checks", {}) if name.endswith(self.suffix) else {}
         return checks.get(prior_check_name(name.removesuffix(self.suffix)), {})
 
-    def of_samples(self, samples: Mapping[str, Part]) -> "Run":
+    def of_samples(self, samples: Mapping[str, Part]) -> Run:
         """With the elements of these samples alone."""
         parts = samples.values()
         points, labels, nuclei, _ = ([name for part in parts for name in getattr(part, kind)] for kind in _LISTS)
@@ -82,7 +82,7 @@ class Run:
         shapes = [part.shapes for part in parts]
         return replace(self, points=points, shapes=shapes, labels=labels, nuclei=nuclei, samples=dict(samples))
 
-    def suffixed(self, suffix: str) -> "Run":
+    def suffixed(self, suffix: str) -> Run:
         """With the names that its elements have after `spatialdata.concatenate`."""
         kinds = ("points", "shapes", "labels", "nuclei")
         names: dict[str, Any] = {kind: _suffixed(getattr(self, kind), suffix) for kind in kinds}
@@ -105,7 +105,7 @@ class Run:
         return [column for column in shapes.columns if column not in own]
 
     @classmethod
-    def of(cls, table: AnnData) -> "Run | None":
+    def of(cls, table: AnnData) -> Run | None:
         """The run that wrote `table`, if one did."""
         record = table.uns.get(UNS)
         if not isinstance(record, Mapping) or "written" not in record:

@@ -62,7 +62,7 @@ class Regions:
     wrong_share: float  # of the molecules
 
     @classmethod
-    def of(cls, parts: Sequence[Matches]) -> "Regions":
+    def of(cls, parts: Sequence[Matches]) -> Regions:
         squares, index = np.unique(np.concatenate([part.squares for part in parts]), axis=0, return_inverse=True)
         sums = np.concatenate([part.sums for part in parts])
         count, expected, match, *chance = (np.bincount(index.ravel(), column) for column in sums.T)

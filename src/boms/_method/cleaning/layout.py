@@ -1,7 +1,6 @@
 """Where molecules lie against their own cell and the cells round it. Lengths are in cell radii."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,6 @@ _USUAL_VARIANCE = 0.25  # along an axis, of a disk of radius 1
 _USUAL_WEIGHT = 5  # molecules of the usual spread that are added to each group
 _TAIL = 4  # degrees of freedom of a cell's density
 
-_Scalar = TypeVar("_Scalar", bound=np.generic)
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -41,7 +38,7 @@ class Layout:
     n_genes: int
 
     @classmethod
-    def of(cls, position: Floats, gene: Ints, cell: Ints, n_genes: int, has_z: bool) -> "Layout":
+    def of(cls, position: Floats, gene: Ints, cell: Ints, n_genes: int, has_z: bool) -> Layout:
         """From (3, n) positions, and cell ids with 0 for none. At least one molecule has a cell."""
         group, ids, n_groups = _groups(position, cell)
         gene = gene.astype(np.int32)
@@ -65,7 +62,7 @@ class Layout:
         """The molecules in cells, which come first."""
         return int(self.starts[self.n_cells])
 
-    def each(self, values: NDArray[_Scalar]) -> NDArray[_Scalar]:
+    def each[Scalar: np.generic](self, values: NDArray[Scalar]) -> NDArray[Scalar]:
         """Each group's value or row, repeated for its molecules."""
         return np.repeat(values, np.diff(self.starts), axis=0)
 

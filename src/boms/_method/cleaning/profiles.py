@@ -24,7 +24,7 @@ class Types:
     totals: Floats  # molecules behind each profile
 
     @classmethod
-    def of(cls, counts: Floats, frequency: Floats) -> "Types":
+    def of(cls, counts: Floats, frequency: Floats) -> Types:
         """A gene gets half a molecule more, or what the tissue's `frequency` would give the type if that is less."""
         added = np.minimum(0.5, frequency[:, None] * (counts.sum(axis=0) + 1))
         totals = (counts + added).sum(axis=0)

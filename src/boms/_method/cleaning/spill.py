@@ -21,10 +21,10 @@ class Places:
     height: Floats  # (groups, sources)
     distances: list[Floats]  # (molecules, sources): in the plane, and maybe in depth
 
-    def of_groups(self, start: int, stop: int) -> "Places":
+    def of_groups(self, start: int, stop: int) -> Places:
         return Places(self.starts[start : stop + 1], self.sources[start:stop], self.height[start:stop], self.distances)
 
-    def of_molecules(self, rows: Ints) -> "Places":
+    def of_molecules(self, rows: Ints) -> Places:
         """Each as a group of its own."""
         group, starts = np.searchsorted(self.starts, rows, "right") - 1, np.arange(len(rows) + 1, dtype=np.int32)
         return Places(starts, self.sources[group], self.height[group], [each[rows] for each in self.distances])
@@ -42,7 +42,7 @@ class Spill:
     to_surroundings: Floats  # on the odds of the surroundings at large, by the same
 
     @classmethod
-    def start(cls, n_features: int) -> "Spill":
+    def start(cls, n_features: int) -> Spill:
         """For height, distance and maybe depth: about the ratio of the sources' densities, with depth ignored."""
         slopes = np.array([1.0, -3.0, 0.0])[:n_features]
         return cls(
@@ -58,7 +58,7 @@ class Spill:
         own = out[places.starts[0] : places.starts[-1]]
         np.exp(own, out=own)
 
-    def improved(self, places: Places, own_rate: Floats, rates: Floats) -> "Spill":
+    def improved(self, places: Places, own_rate: Floats, rates: Floats) -> Spill:
         """One step of Fisher scoring on the likelihood of the genes, whose frequency in each source is `rates`.
 
         `places` are of single molecules.

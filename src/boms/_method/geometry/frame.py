@@ -17,7 +17,7 @@ class Frame:
     lattice: float = 2.0**-30  # positions are multiples of this many units
 
     @classmethod
-    def around(cls, xy: Floats, unit: float) -> "Frame":
+    def around(cls, xy: Floats, unit: float) -> Frame:
         x, y = np.median(xy[:: len(xy) // 1000 + 1], axis=0)
         return cls((float(x), float(y), 0.0), unit)
 

@@ -1,7 +1,6 @@
 """The square pixel grid on which priors are worked out, in the frame of the molecules."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,6 @@ RADIUS = 6
 ALIGNMENT = 12
 _STEPS_PER_OCTAVE = 4
 
-Pixel = TypeVar("Pixel", bound=np.generic)
 
 NEXT_ROW = 1 << 32  # from a square's key to that of the square below
 
@@ -29,32 +27,32 @@ class Grid:
     start: tuple[int, int] = (0, 0)  # column and row, in the lattice, of pixel (0, 0)
     shape: tuple[int, int] = (0, 0)  # rows and columns
 
-    def over(self, box: Box) -> "Grid":
+    def over(self, box: Box) -> Grid:
         """The rectangle of the same lattice that covers `box`."""
         first, last = np.floor((np.reshape(box, (2, 2)) - self.anchor) / self.pixel / ALIGNMENT)
         columns, rows = np.maximum(last - first + 1, 0) * ALIGNMENT
         start = int(first[0]) * ALIGNMENT, int(first[1]) * ALIGNMENT
         return replace(self, start=start, shape=(int(rows), int(columns)))
 
-    def grown(self, pixels: int) -> "Grid":
+    def grown(self, pixels: int) -> Grid:
         (column, row), (rows, columns) = self.start, self.shape
         return replace(self, start=(column - pixels, row - pixels), shape=(rows + 2 * pixels, columns + 2 * pixels))
 
-    def scaled(self, factor: int) -> "Grid":
+    def scaled(self, factor: int) -> Grid:
         """The same rectangle, with `factor` pixels along each of these."""
         (column, row), (rows, columns) = self.start, self.shape
         return Grid(
             self.anchor, self.pixel / factor, (column * factor, row * factor), (rows * factor, columns * factor)
         )
 
-    def within(self, other: "Grid") -> "Grid":
+    def within(self, other: Grid) -> Grid:
         """The part that also lies in `other`."""
         first = np.maximum(self.start, other.start)
         end = np.minimum(np.add(self.start, self.shape[::-1]), np.add(other.start, other.shape[::-1]))
         columns, rows = np.maximum(end - first, 0).tolist()
         return replace(self, start=(int(first[0]), int(first[1])), shape=(rows, columns))
 
-    def slices_in(self, other: "Grid") -> tuple[slice, slice]:
+    def slices_in(self, other: Grid) -> tuple[slice, slice]:
         column, row = np.subtract(self.start, other.start)
         return slice(row, row + self.shape[0]), slice(column, column + self.shape[1])
 
@@ -98,7 +96,7 @@ def is_inside(shape: tuple[int, ...], row: Ints, column: Ints) -> Bools:
     return (row >= 0) & (row < shape[0]) & (column >= 0) & (column < shape[1])
 
 
-def values_at(image: NDArray[Pixel], row: Ints, column: Ints) -> NDArray[Pixel]:
+def values_at[Pixel: np.generic](image: NDArray[Pixel], row: Ints, column: Ints) -> NDArray[Pixel]:
     """The image's pixels, and zero outside it."""
     inside = is_inside(image.shape, row, column)
     values = np.zeros(len(row), image.dtype)

@@ -45,7 +45,7 @@ class Field:
 def outline_of(xy: Floats) -> shapely.Geometry:
     try:
         return shapely.Polygon(xy[ConvexHull(xy - xy[:1]).vertices])
-    except (QhullError, ValueError):  # too few molecules to span an area
+    except QhullError, ValueError:  # too few molecules to span an area
         return shapely.Polygon()
 
 

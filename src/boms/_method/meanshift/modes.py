@@ -38,7 +38,7 @@ class Shortcuts:
     kept_variance: float = 1  # share, of that in all the principal components
 
     @classmethod
-    def suited_to(cls, n_molecules: int, n_nearby: float) -> "Shortcuts":
+    def suited_to(cls, n_molecules: int, n_nearby: float) -> Shortcuts:
         """`n_nearby` is the usual number of molecules within a bandwidth: a start radius pays only in dense tissue."""
         if n_molecules <= SMALL_INPUT:
             return cls(0, 0.02, 0.001)

@@ -3,9 +3,7 @@
 A U-Net that works at a half, a quarter and an eighth of the grid's resolution, where wide layers are cheap.
 """
 
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Protocol
 
 N_INPUTS = 24
 OUTPUTS = ("dx", "dy", "spread", "centre", "inside", "nucleus")
@@ -14,7 +12,7 @@ OFFSET_UNIT = 4  # pixels, for `dx` and `dy`
 _WIDTHS = (48, 64, 80)
 
 
-class Layers(Protocol[T]):
+class Layers[T](Protocol):
     def convolve(self, name: str, x: T, n_in: int, n_out: int, size: int, stride: int = 1) -> T:
         """With zero padding of `(size - 1) // 2`, and the weights `name.weight` and `name.bias`."""
 
@@ -29,7 +27,7 @@ class Layers(Protocol[T]):
         """Each four channels become one, of twice the resolution."""
 
 
-def apply_layers(layers: Layers[T], x: T) -> T:
+def apply_layers[T](layers: Layers[T], x: T) -> T:
     """From (batch, `N_INPUTS`, rows, columns) to (batch, `OUTPUTS`, rows, columns)."""
 
     def residual(name: str, x: T, width: int) -> T:

@@ -30,7 +30,7 @@ class Seeds:
     is_clear: Bools
 
     @classmethod
-    def of(cls, prediction: Prediction, stained: Bools | None, corner: tuple[int, int] = (0, 0)) -> "Seeds":
+    def of(cls, prediction: Prediction, stained: Bools | None, corner: tuple[int, int] = (0, 0)) -> Seeds:
         """`corner` is the column and row of the prediction's first pixel."""
         pixels, value = prediction.near_centres(_FAINTEST)
         row, column = np.divmod(pixels.astype(np.int32), np.int32(prediction.planes.shape[2]))

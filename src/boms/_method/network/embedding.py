@@ -32,7 +32,7 @@ class Embedding:
     @classmethod
     def fit(
         cls, strips: Strips, gene: Ints, n_genes: int, n_neighbors: int = NEIGHBOURS, flat: bool = True
-    ) -> "Embedding":
+    ) -> Embedding:
         """Lengths are in bandwidths, and `gene` is in strip order."""
         density = max(molecules_within_bandwidth(strips) - 1, 1) / (np.pi * PIXELS_PER_BANDWIDTH**2)
         density *= 1 if flat else _LAYER_OVER_BALL
@@ -41,7 +41,7 @@ class Embedding:
             vectors = _co_occurrence_axes(neighbourhoods, n_genes, len(gene))
         return cls(vectors, np.zeros(n_genes, np.float32), density)
 
-    def centred_on(self, patches: Iterable[tuple[Floats, Ints, Floats]]) -> "Embedding":
+    def centred_on(self, patches: Iterable[tuple[Floats, Ints, Floats]]) -> Embedding:
         """With the centrality that patches show, each as positions in pixels, genes, and an image of cells' middles."""
         n_genes = len(self.centrality)
         sums, counts = np.zeros(n_genes), np.zeros(n_genes)

@@ -26,7 +26,7 @@ class Graph:
         self.nodes: list[Node] = []
 
     @classmethod
-    def of_network(cls) -> "Graph":
+    def of_network(cls) -> Graph:
         graph = cls()
         apply_layers(graph, INPUT)
         return graph

@@ -60,15 +60,13 @@ class Predictor:
         return Prediction(self.network(network_inputs(shape, position, gene, self.embedding, stains)))
 
     @classmethod
-    def fit(
-        cls, network: Network, strips: Strips, gene: Ints, n_genes: int, n_neighbors: int, flat: bool
-    ) -> "Predictor":
+    def fit(cls, network: Network, strips: Strips, gene: Ints, n_genes: int, n_neighbors: int, flat: bool) -> Predictor:
         """Lengths are in bandwidths, and `gene` is in strip order."""
         plain = cls(network, Embedding.fit(strips, gene, n_genes, n_neighbors, flat))
         n_passes = 1 if network.digest == Network.bundled().digest else PASSES_AFTER_TUNING
         return plain.with_centrality(strips.position[:2] * PIXELS_PER_BANDWIDTH, gene, n_passes) if flat else plain
 
-    def with_centrality(self, position: Floats, gene: Ints, n_passes: int = 1) -> "Predictor":
+    def with_centrality(self, position: Floats, gene: Ints, n_passes: int = 1) -> Predictor:
         """A first pass over some patches shows which genes lie near the centres of cells, and so mark nuclei."""
         square = square_keys(position, _PATCH)
         runs = np.flatnonzero(np.r_[True, square[1:] != square[:-1]])  # few, as strips keep neighbours together

@@ -24,10 +24,10 @@ class Network:
     weights: Weights
 
     @classmethod
-    def bundled(cls) -> "Network":
+    def bundled(cls) -> Network:
         return cls(bundled_weights())
 
-    def __reduce__(self) -> tuple[Callable[..., "Network"], tuple[Weights, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Network], tuple[Weights, ...]]:
         """Every worker has the bundled weights already."""
         return (Network.bundled, ()) if self.weights is bundled_weights() else (Network, (self.weights,))
 

@@ -26,7 +26,7 @@ class Nuclei:
         _, first, group = np.unique(own, return_index=True, return_inverse=True)
         return np.r_[0, first[group] + 1].astype(np.int32)
 
-    def take(self, kept: Bools) -> "Nuclei":
+    def take(self, kept: Bools) -> Nuclei:
         ids = np.r_[0, np.cumsum(kept) * kept].astype(np.int32)
         cell = None if self.cell is None else self.cell[kept]
         return Nuclei(self.centres[kept], self.covariances[kept], ids[self.of_molecule], self.polygons[kept], cell)
@@ -48,7 +48,7 @@ class Stains:
     planes: Sequence[Floats]  # twice as fine as the network's grid
     present: Bools  # on that grid; False where the image shows nothing
 
-    def filled_from(self, other: "Stains") -> "Stains":
+    def filled_from(self, other: Stains) -> Stains:
         """With the other's nuclear stain where this one is missing."""
         missing = ~self.present.repeat(2, 0).repeat(2, 1)
         fills = other.planes[0], np.zeros_like(other.planes[0])

@@ -18,26 +18,26 @@ class CellNuclei:
     of_molecule: Ints  # 0 outside every nucleus
 
     @classmethod
-    def none(cls, n_molecules: int) -> "CellNuclei":
+    def none(cls, n_molecules: int) -> CellNuclei:
         return cls(np.zeros(0, object), np.zeros(0, np.int32), np.zeros(n_molecules, np.int32))
 
     @classmethod
-    def by_majority(cls, polygons: Objects, of_molecule: Ints, cell: Ints) -> "CellNuclei":
+    def by_majority(cls, polygons: Objects, of_molecule: Ints, cell: Ints) -> CellNuclei:
         """Each nucleus goes to the cell that has more than half of its molecules."""
         shared = count_matrix(of_molecule, cell, len(polygons), int(cell.max(initial=0)) + 1)
         return cls(polygons, majority(shared), of_molecule)
 
-    def take(self, rows: Ints) -> "CellNuclei":
+    def take(self, rows: Ints) -> CellNuclei:
         """For some of the molecules."""
         return replace(self, of_molecule=self.of_molecule.take(rows))
 
-    def among(self, rows: Ints, n_molecules: int) -> "CellNuclei":
+    def among(self, rows: Ints, n_molecules: int) -> CellNuclei:
         """For a larger set of molecules, in which the present ones are at `rows`."""
         of_molecule = np.zeros(n_molecules, np.int32)
         of_molecule[rows] = self.of_molecule
         return replace(self, of_molecule=of_molecule)
 
-    def of_cells(self, number: Ints) -> "CellNuclei":
+    def of_cells(self, number: Ints) -> CellNuclei:
         """With each cell's new `number`, in its order, and without the nuclei of the cells that get 0."""
         cell = number.take(self.cell)
         kept = np.argsort(cell, kind="stable")[np.count_nonzero(cell == 0) :]

@@ -26,7 +26,7 @@ class Merged:
     sizes: Ints  # of each cell, before it takes in loose molecules
 
     @classmethod
-    def of(cls, shared: sparse.csr_matrix, has_outline: Bools, min_molecules: int) -> "Merged":
+    def of(cls, shared: sparse.csr_matrix, has_outline: Bools, min_molecules: int) -> Merged:
         """`shared` counts the molecules of each given cell in each found one. Its first row and column are for none."""
         (n_given, n_found), pairs = np.subtract(shared.shape, 1), shared.tocoo()
         held = sparse.coo_matrix((pairs.data * (pairs.row > 0), (pairs.row, pairs.col)), shared.shape)

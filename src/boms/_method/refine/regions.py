@@ -49,7 +49,7 @@ class _Pixels:
     nuclear: Floats
 
     @classmethod
-    def of(cls, field: Field, found: Assignment) -> "_Pixels":
+    def of(cls, field: Field, found: Assignment) -> _Pixels:
         assert found.modes is not None
         grid, planes, centres = field.grid, field.prediction.planes, found.modes.position[:2]
         aims, nuclear = _softened(planes[:2]), _softened(planes[5:6])[0]

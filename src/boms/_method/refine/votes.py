@@ -37,7 +37,7 @@ class Votes:
     inside: Floats  # the log odds that it lies in a cell
 
     @classmethod
-    def of(cls, prediction: Prediction, position: Floats, pixels: Floats, followed: float = FOLLOWED) -> "Votes":
+    def of(cls, prediction: Prediction, position: Floats, pixels: Floats, followed: float = FOLLOWED) -> Votes:
         """`pixels` are the molecules' positions in the prediction's images."""
         values = vector.planes.sample(prediction.planes[:5], pixels)
         aim = position.copy()

@@ -57,11 +57,11 @@ class SizeEvidence:
     n_molecules: int
 
     @classmethod
-    def of(cls, x: Floats, y: Floats) -> "SizeEvidence":
+    def of(cls, x: Floats, y: Floats) -> SizeEvidence:
         seen = cls(*chances_of_radii(measure_curves(x, y)), extent_of(x, y), len(x))
         return seen if seen._likeliest(seen.chances)[1] >= _SURE else replace(seen, radii=seen.radii / _CLUMPED)
 
-    def of_stacked_cells(self) -> "SizeEvidence":
+    def of_stacked_cells(self) -> SizeEvidence:
         """The same for thick tissue, where cells that overlap from above look larger than they are."""
         return replace(self, radii=self.radii / _STACKED)
 

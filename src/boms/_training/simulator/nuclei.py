@@ -27,7 +27,7 @@ class Library:
     stamps: Floats  # (n, _STAMP, _STAMP): brightness over the mean, and 0 outside the nucleus
 
     @classmethod
-    def read(cls, folder: Path) -> "Library":
+    def read(cls, folder: Path) -> Library:
         """Each subfolder is a source, and each TIFF in it holds an image and then its mask."""
         sources = [
             [(image.astype(np.float32), separate_objects(mask)) for image, mask in map(tifffile.imread, files)]

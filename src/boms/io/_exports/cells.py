@@ -150,7 +150,7 @@ def write_geojson(sdata: SpatialData, run: Run, path: Path, image_key: str | Non
 
     values = numbers.astype(float).to_numpy().tolist()
     words = np.where(texts.notna(), texts.astype(object).to_numpy(), np.array(None)).tolist()
-    features = map(feature, obs[INSTANCE], geometries, nuclei, values, words)
+    features = map(feature, obs[INSTANCE], geometries, nuclei, values, words, strict=True)
     write_collection(path, "FeatureCollection", "features", features)
 
 

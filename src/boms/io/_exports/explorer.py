@@ -99,7 +99,7 @@ class _Molecules(NamedTuple):
     place: Ints  # in `genes` of each number, or -1
 
     @classmethod
-    def of(cls, sdata: SpatialData, run: Run, box: Box) -> "_Molecules":
+    def of(cls, sdata: SpatialData, run: Run, box: Box) -> _Molecules:
         reading = ("feature_key", "count_key", "min_qv", "exclude", "coordinate_system")
         options: dict[str, Any] = {name: run.params.get(name) for name in reading}
         batches, kept, boxes = Batches(sdata, [], run.points, masks=[run.counted_key], **options), [], []

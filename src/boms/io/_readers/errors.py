@@ -13,7 +13,7 @@ def naming(source: object) -> Iterator[None]:
     """Report whatever goes wrong inside, in whichever library, as a fault of `source`."""
     try:
         yield
-    except (FileError, MemoryError, ImportError):
+    except FileError, MemoryError, ImportError:
         raise
     except Exception as error:  # codecs and parsers each have exception types of their own
         raise FileError(f"Cannot read {source}: {error}") from error

@@ -30,12 +30,12 @@ class Stamp:
     first: dict[str, Digests]  # of a version that was stored without a stamp, for objects that were read from it
 
     @classmethod
-    def of(cls, table: AnnData, key: str = DIGESTS) -> "Stamp | None":
+    def of(cls, table: AnnData, key: str = DIGESTS) -> Stamp | None:
         text = table.uns[UNS].get(key)
         return None if text is None else cls(**json.loads(str(text)))
 
     @classmethod
-    def for_run(cls, run: Run, saved: Mapping[str, Digests], first: Mapping[str, Digests]) -> "Stamp":
+    def for_run(cls, run: Run, saved: Mapping[str, Digests], first: Mapping[str, Digests]) -> Stamp:
         """Pixels are left out, as their digest depends on the path by which the store is read."""
 
         def portable(digests: Digests) -> Digests:

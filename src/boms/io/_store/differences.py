@@ -20,7 +20,7 @@ class Difference:
     conflicts: list[str] = field(default_factory=list)  # by both, in different ways
 
     @classmethod
-    def between(cls, memory: Digests, stored: Digests, baseline: Digests) -> "Difference":
+    def between(cls, memory: Digests, stored: Digests, baseline: Digests) -> Difference:
         """`baseline` is what memory last read or saved."""
         found = cls()
         for part in memory | stored:

@@ -5,7 +5,6 @@ Parts are named as a user would index them. A digest does not change on a round 
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 import dask.dataframe as dd
 import numpy as np
@@ -23,8 +22,8 @@ from boms._elements.runs.record import table_slots
 from boms._elements.transforms import to_system
 from boms._keys import DIGESTS, REPLACED_DIGESTS, UNS
 
-Element: TypeAlias = AnnData | GeoDataFrame | dd.DataFrame | DataArray | DataTree
-Digests: TypeAlias = dict[str, str]
+type Element = AnnData | GeoDataFrame | dd.DataFrame | DataArray | DataTree
+type Digests = dict[str, str]
 
 AXES = ("obs_names", "var_names", "index")
 PIXELS = "pixels"

@@ -49,7 +49,7 @@ def read_quietly(store: Path, selection: Iterable[str] = ()) -> SpatialData:
 class _RastersLast(SpatialData):
     """Tables and shapes take one core to write. They go first, when the command line's report has use for another."""
 
-    def gen_elements(self) -> Generator[tuple[str, str, Element], None, None]:
+    def gen_elements(self) -> Generator[tuple[str, str, Element]]:
         elements = list(super().gen_elements())
         for kind in ("tables", "shapes", "points", "labels", "images"):
             return_freed_memory()  # each writer's leavings would add to the next's

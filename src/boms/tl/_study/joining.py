@@ -32,7 +32,7 @@ class Part:
     layers: list[str]
 
     @classmethod
-    def of(cls, name: str, store: Path, key: str, table: AnnData) -> "Part":
+    def of(cls, name: str, store: Path, key: str, table: AnnData) -> Part:
         recorded = recorded_slots(table)
         slots = [place for slot, place in table_slots(table).items() if slot in recorded]
         obs, obsm, layers = ([key for slot, key in slots if slot == kind] for kind in ("obs", "obsm", "layers"))

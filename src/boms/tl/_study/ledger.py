@@ -78,7 +78,7 @@ class Ledger:
     tables: list[str] = field(default_factory=list)  # the states of the joint table, before and after its replacement
 
     @classmethod
-    def of(cls, folder: Path, *, overwrite: bool) -> "Ledger":
+    def of(cls, folder: Path, *, overwrite: bool) -> Ledger:
         """The folder's ledger, or a new one."""
         path = folder / LEDGER
         if not path.exists():

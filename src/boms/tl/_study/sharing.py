@@ -45,7 +45,7 @@ class Shared:
     in_micrometres: bool
 
     @classmethod
-    def among(cls, estimates: Sequence[Estimate]) -> "Shared":
+    def among(cls, estimates: Sequence[Estimate]) -> Shared:
         """The medians, of the samples with known units and a sure size if there are any."""
         known = [each for each in estimates if each.microns_per_unit] or list(estimates)
         voters = [each for each in known if each.is_sure] or known

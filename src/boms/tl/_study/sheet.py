@@ -21,8 +21,9 @@ from boms.io._readers.tables.conversion import convert
 from boms.io._readers.tables.layout import UnknownColumnsError
 from boms.io._readers.tables.raw import RawTable, open_table
 
-Source: TypeAlias = StrPath | SpatialData
-Samples: TypeAlias = StrPath | pd.DataFrame | Mapping[Any, Source | Mapping[str, Any]]
+# A `type` statement would hide the members from `help` and the manual.
+Source: TypeAlias = StrPath | SpatialData  # noqa: UP040
+Samples: TypeAlias = StrPath | pd.DataFrame | Mapping[Any, Source | Mapping[str, Any]]  # noqa: UP040
 
 _FILES = ("image", "mask")
 _NUMBERS = ("microns_per_unit", "pixel_size", "origin_x", "origin_y")

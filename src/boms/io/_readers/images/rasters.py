@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import dask.array as da
 import dask.dataframe as dd
@@ -20,7 +19,7 @@ from boms.io._readers.images.projection import ids_of
 from boms.io._readers.images.pyramids import stain_levels
 from boms.io._readers.images.tiff import CHUNK
 
-Raster: TypeAlias = DataArray | DataTree
+type Raster = DataArray | DataTree
 
 STAIN = "morphology"
 DAPI = "DAPI"

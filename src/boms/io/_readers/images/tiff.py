@@ -87,7 +87,7 @@ class Tiff:
     ndim = 3
 
     @classmethod
-    def open(cls, path: Path, *, follow_ome: bool = True) -> "Tiff":
+    def open(cls, path: Path, *, follow_ome: bool = True) -> Tiff:
         """Check that the file is whole and decodes. OME metadata may pull in other files, unless not followed."""
         with naming(f"the image {path}"):
             with path.open("rb") as start:
@@ -174,7 +174,7 @@ class Tiff:
         """All planes as a lazy array."""
         return in_chunks(windowed(self, (1, *self.window(CHUNK))), CHUNK)
 
-    def second_level(self) -> "Tiff | None":
+    def second_level(self) -> Tiff | None:
         """The level of half the size, if the file has a pyramid that starts so."""
         with naming(f"the image {self.path}"), tifffile.TiffFile(self.path, is_ome=self.is_ome) as file:
             first, *others = file.series[0].levels

@@ -127,7 +127,7 @@ class Kept:
         return out
 
     def _fetch(self, corner: tuple[int, ...], must_wait: bool, keep: bool) -> NDArray[np.generic] | None:
-        window = tuple(map(slice, corner, np.minimum(np.add(corner, self._block), self.shape).tolist()))
+        window = tuple(map(slice, corner, np.minimum(np.add(corner, self._block), self.shape).tolist(), strict=True))
         if not self._is_at_home():
             return self._source[window]
         with self._lock:
@@ -150,7 +150,7 @@ class Kept:
 
     def early_reads(self) -> Iterator[Callable[[], object]]:
         """A call for each block that is not yet kept. They end where one was made in vain."""
-        for corner in product(*map(range, (0, 0, 0), self.shape, self._block)):
+        for corner in product(*map(range, (0, 0, 0), self.shape, self._block, strict=True)):
             if corner not in self._busy:
                 yield partial(self._fetch, corner, True, True)
                 if corner not in self._offsets:

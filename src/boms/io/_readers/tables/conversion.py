@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +16,6 @@ _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _DECIMAL_COMMA = r"(?i)^[+-]?\d*,\d+(e[+-]?\d+)?$"
 # A column of a text file takes the first of these that holds all its values.
 _TYPES = (pa.int64(), pa.uint64(), pa.float64(), pa.bool_(), pa.string())
-
-T = TypeVar("T")
 
 
 class _WiderTypeError(Exception):
@@ -101,7 +98,7 @@ def _common_type(kind: pa.DataType, is_numeric: bool) -> pa.DataType:
     return pa.dictionary(pa.int32(), kind.value_type, kind.ordered) if pa.types.is_dictionary(kind) else kind
 
 
-def convert(
+def convert[T](
     raw: RawTable,
     consume: Callable[[Batches], T],
     names: Sequence[str],

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import dask
 import dask.dataframe as dd
@@ -24,7 +23,7 @@ from boms._codes import encode, recode
 from boms._vendors import plain
 from boms.io._readers.errors import naming
 
-_Dtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
+type _Dtype = np.dtype | pd.api.extensions.ExtensionDtype
 
 PARTITION_ROWS = 1_000_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -47,7 +46,7 @@ class ParquetData:
     stamp: tuple[int, int] | None = None
 
     @classmethod
-    def at(cls, path: Path) -> "ParquetData":
+    def at(cls, path: Path) -> ParquetData:
         return cls(path.absolute(), _stamp(path))
 
     def __str__(self) -> str:

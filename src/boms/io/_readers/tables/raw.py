@@ -57,7 +57,7 @@ def _open_parquet(path: Path) -> RawTable:
 def _arrow(column: pd.Series) -> pa.Array:
     try:
         values = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed, as in ids that are numbers or "UNASSIGNED"
+    except pa.ArrowException, OverflowError:  # mixed, as in ids that are numbers or "UNASSIGNED"
         values = pa.array([None if pd.isna(value) else as_text(value) for value in column], pa.string())
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 

@@ -29,7 +29,7 @@ class Composite:
     dtype = np.dtype(np.uint8)
 
     @classmethod
-    def open(cls, path: Path) -> "Composite":
+    def open(cls, path: Path) -> Composite:
         with naming(f"the image {path}"), Image.open(path) as picture:
             composite = cls(path.absolute(), (3, picture.height, picture.width))
             picture.draft("RGB", (1, 1))  # decodes the whole file, at an eighth of its size
@@ -62,8 +62,10 @@ class _Mosaic:
         lows = np.maximum(self.corners, (r0, k0))
         highs = np.minimum(self.corners + self.fields[0].shape[-2:], (r1, k1))
         for i in np.flatnonzero((highs > lows).all(axis=1)):
-            inside = tuple(map(slice, (lows[i] - self.corners[i]).tolist(), (highs[i] - self.corners[i]).tolist()))
-            rows, columns = map(slice, lows[i] - (r0, k0), highs[i] - (r0, k0))
+            inside = tuple(
+                map(slice, (lows[i] - self.corners[i]).tolist(), (highs[i] - self.corners[i]).tolist(), strict=True)
+            )
+            rows, columns = map(slice, lows[i] - (r0, k0), highs[i] - (r0, k0), strict=True)
             out[:, rows, columns] = self.fields[i][slice(c0, c1), *inside]
         return out
 

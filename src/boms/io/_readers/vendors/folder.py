@@ -1,7 +1,7 @@
 """What the vendors' folders have in common."""
 
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import dask.dataframe as dd
 import pandas as pd
@@ -13,9 +13,9 @@ from boms._vendors import is_control, plain
 from boms.io._readers.errors import FileError, naming
 from boms.io._readers.images.rasters import Raster
 
-Elements: TypeAlias = dict[str, Raster | GeoDataFrame | AnnData | None]
+type Elements = dict[str, Raster | GeoDataFrame | AnnData | None]
 #: Each gene's Ensembl id, or None.
-Panel: TypeAlias = dict[str, str | None]
+type Panel = dict[str, str | None]
 
 
 class Vendor(Protocol):
