@@ -46,6 +46,11 @@ def test_results_join_the_backing_store_and_the_object_keeps_working(store):
     assert {path: path.stat().st_mtime_ns for path in store.rglob("*")} == written
 
 
+def test_a_store_with_labels_opens_without_remarks(saved, caplog):
+    assert boms.io.read(saved).labels
+    assert not [record for record in caplog.records if record.name.startswith("ome_zarr")]
+
+
 def test_a_new_store_gets_everything_and_becomes_the_default(tmp_path):
     sdata, path = vendor_data(), tmp_path / "new folder" / "out.zarr"
     add_results(sdata)

@@ -16,9 +16,10 @@ from boms.io._store.digests import PIXELS, element_digests, is_placement
 from boms.io._store.journal import Changes, apply_changes, consolidate, is_unfinished, open_group, workspace
 from boms.io._store.location import has_lost_its_files, own_store, reads_molecules_of
 from boms.io._store.locks import WORK
+from boms.io._store.opening import read_quietly
 from boms.io._store.outdated import refuse_outdated
 from boms.io._store.plan import Plan, kinds
-from boms.io._store.staging import read_quietly, rebind, refuse_unreadable, write_elements, write_plan
+from boms.io._store.staging import rebind, refuse_unreadable, write_elements, write_plan
 from boms.io._store.update import plan_update
 
 

@@ -31,15 +31,14 @@ def _add_early_tables(sdata: SpatialData, path: Path) -> None:
 
 
 def read_store(path: Path, feature_key: str | None) -> SpatialData:
-    from spatialdata import read_zarr
-
     from boms.io._store.baseline import remember
     from boms.io._store.journal import recover
+    from boms.io._store.opening import read_elements
 
     path = path.resolve()  # the working folder may change
     recover(path)
     with naming(f"the store {path}"):
-        sdata = read_zarr(path)
+        sdata = read_elements(path)
         _add_early_tables(sdata, path)
     if next(sdata.gen_elements(), None) is None:
         raise ValueError(f"{path} is a zarr store without SpatialData elements.")

@@ -1,7 +1,6 @@
 """Writing elements into a staging store, and pointing `sdata` at them once they are in place."""
 
 import copy
-import logging
 import math
 import shutil
 import warnings
@@ -19,7 +18,7 @@ from anndata.io import write_elem
 from dask.base import tokenize
 from dask.system import CPU_COUNT
 from geopandas import GeoDataFrame
-from spatialdata import SpatialData, read_zarr
+from spatialdata import SpatialData
 from spatialdata.transformations import get_transformation, set_transformation
 
 from boms._elements._upstream import zarr_v2_format
@@ -27,23 +26,11 @@ from boms._engine.memory import return_freed_memory
 from boms._keys import DIGESTS, REPLACED_DIGESTS, UNS
 from boms.io._store.digests import Element, attribute_parts, full_resolution
 from boms.io._store.journal import Changes, open_group
+from boms.io._store.opening import read_quietly
 from boms.io._store.plan import Plan, kinds
 from boms.io._store.stored_points import write_edited
 
 _SHARD_BYTES = 2**26  # each is held in memory while it is written, and anndata's own are a gigabyte
-
-
-def read_quietly(store: Path, selection: Iterable[str] = ()) -> SpatialData:
-    """`read_zarr`, without repeating the warnings that the user saw on opening the store."""
-    reader_log = logging.getLogger("ome_zarr.reader")  # remarks on each labels element that it has no parent image
-    level = reader_log.level
-    reader_log.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
-            return read_zarr(store, selection=tuple(selection) or None)
-    finally:
-        reader_log.setLevel(level)
 
 
 class _RastersLast(SpatialData):
