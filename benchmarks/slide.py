@@ -29,12 +29,12 @@ def shifted(piece, molecules):
     return part.assign(x=part["x"] + np.float32(dx), y=part["y"] + np.float32(dy))
 
 
-def write_copies(path, name, rows, columns):
-    """A data set repeated side by side, with its DAPI if it has one."""
+def write_copies(path, name, rows, columns, with_dapi=False):
+    """A data set repeated side by side."""
     molecules = common.molecules_of(name)[["x", "y", "gene"]]
     width, height = np.ptp(molecules[["x", "y"]].to_numpy(), axis=0) + 1
     images = {}
-    if (common.DATA / name / "dapi.tif").exists():
+    if with_dapi:
         image = common.tool("load").load(name, images=True)[0]["morphology"]
         placed = get_transformation(image)
         width, height = np.diag(placed.matrix)[:2] * image.shape[:0:-1]
@@ -79,11 +79,11 @@ def main():
     ]
     for name, rows, columns, runs in cases:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "slide.zarr"
-            n = common.apart(write_copies, path, name, rows, columns)
+            path, with_dapi = Path(folder) / "slide.zarr", name != "pancreas_slide"
+            n = common.apart(write_copies, path, name, rows, columns, with_dapi)
             for n_jobs, save in runs:
                 cells, seconds, peak, saving = common.apart(measure, path, n_jobs, save)
-                label = f"{rows * columns} x {name}" + " with DAPI" * (name != "pancreas_slide")
+                label = f"{rows * columns} x {name}" + " with DAPI" * with_dapi
                 rate = f"{n / seconds / original_rate:.0f}x" if original_rate else ""
                 common.row(
                     label,
